@@ -64,9 +64,14 @@ class Package:
             for name, content in [
                 ("debian-binary", b"2.0\n"),
                 ("control.tar.gz", gzip.compress(_tar(self._control_files()), mtime=0)),
-                _data_member(_tar(files)),
+                self.data_member(_tar(files)),
             ]
         )
+
+    def data_member(self, tar):
+        if len(tar) > 5_000_000:  # The real compiler: unpacking it compressed would cost every test seconds.
+            return "data.tar", tar
+        return "data.tar.gz", gzip.compress(tar, compresslevel=1, mtime=0)
 
     def _control_files(self):
         hook = POSTINST_HOOK.format(hooks=HOOKS, name=self.name)
@@ -94,12 +99,6 @@ def only_one(virtual_name):
 
 def _script(actions, body):
     return f'#!/bin/sh\nset -e\ncase "$1" in {actions})\n{body}\n;; esac\n'
-
-
-def _data_member(tar):
-    if len(tar) > 5_000_000:  # The real compiler: unpacking it compressed would cost every test seconds.
-        return "data.tar", tar
-    return "data.tar.gz", gzip.compress(tar, compresslevel=1, mtime=0)
 
 
 def _ar_member(name, content):

@@ -8,22 +8,22 @@ DATE = "Wed, 01 Jan 2025 00:00:00 UTC"  # Fixed, because apt ignores an index ol
 
 
 def write_flat(folder, packages, key):
-    _write_signed(folder, {"Packages": _publish(folder, "./", packages)}, NVIDIA_RELEASE, key)
+    write_signed(folder, {"Packages": publish(folder, "./", packages)}, NVIDIA_RELEASE, key)
 
 
 def write_suite(folder, packages, key, origin, suite, components):
     indexes = {
-        f"{component}/binary-amd64/Packages": _publish(
+        f"{component}/binary-amd64/Packages": publish(
             folder, "pool/", [package for package in packages if package.component == component]
         )
         for component in components
     }
     names = {"Origin": origin, "Label": origin, "Suite": suite, "Codename": suite}
     release = {**names, "Architectures": "amd64", "Components": " ".join(components)}
-    _write_signed(folder / "dists" / suite, indexes, release, key)
+    write_signed(folder / "dists" / suite, indexes, release, key)
 
 
-def _publish(folder, prefix, packages):
+def publish(folder, prefix, packages):
     """Writes the packages and returns their index. Releases share components, so one may be listed twice."""
     stanzas = []
     for filename, package in sorted({package.filename: package for package in packages}.items()):
@@ -36,7 +36,7 @@ def _publish(folder, prefix, packages):
     return "".join(stanzas).encode()
 
 
-def _write_signed(folder, indexes, fields, key):
+def write_signed(folder, indexes, fields, key):
     indexes = indexes | {f"{name}.gz": gzip.compress(index, mtime=0) for name, index in indexes.items()}
     lines = [f"{name}: {value}" for name, value in {**fields, "Date": DATE}.items()]
     for heading, digest in [("MD5Sum", hashlib.md5), ("SHA256", hashlib.sha256)]:

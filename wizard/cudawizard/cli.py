@@ -1,5 +1,7 @@
 """The entry point: runs one command, and turns what goes wrong into a message and an exit code."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -9,9 +11,12 @@ from cudawizard.arguments import parse_arguments
 from cudawizard_steps.errors import ExitCode, WizardError
 
 _INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 50_000  # Imports and indexes make many objects and no garbage.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # The last collection is time spent on memory that is about to go anyway.
     args = parse_arguments(argv)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A name that the locale cannot print is no reason to fail.

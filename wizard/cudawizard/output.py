@@ -14,10 +14,8 @@ _PIPE_WIDTH = 120
 def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console  # JSON and shell output should not pay for Rich.
 
-    from cudawizard.show.style import RICH_THEME
-
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
-    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False, theme=RICH_THEME)
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
 
 
 def show(renderable: "RenderableType") -> None:

@@ -1,12 +1,14 @@
 """Debian's order of versions (Policy 5.6.12), for the planner, which may not call dpkg."""
 
 import re
+from functools import lru_cache
 
 _Part = tuple[tuple[tuple[int, ...], int], ...]
 _RUNS = re.compile(r"(\D*)(\d*)", re.ASCII)
 _END = ((0,), 0)
 
 
+@lru_cache(maxsize=4096)  # The packages of one release share a few versions.
 def version_key(version: str) -> tuple[int, _Part, _Part]:
     epoch, colon, rest = version.partition(":")
     if not (colon and epoch.isdecimal()):

@@ -18,6 +18,7 @@ from cudawizard_steps.model.versions import shorten
 
 DPKG_STATUS = "/var/lib/dpkg/status"
 AUTOMATIC_MARKS = "/var/lib/apt/extended_states"
+_AUTOMATIC = re.compile(r"Package: (\S+)\n(?:Architecture: (\S+)\n)?Auto-Installed: 1")  # As apt writes them.
 _FIELDS = "${Package}\t${Architecture}\t${Version}\t${db:Status-Want}\t${db:Status-Status}\n"
 
 
@@ -25,8 +26,12 @@ def has_apt(host: Host) -> bool:
     return host.exists("/usr/bin/apt-get") and host.exists(DPKG_STATUS)
 
 
-def detect_apt(host: Host, dpkg_architecture: str) -> AptState:
-    every = all_packages(host, dpkg_architecture)
+def package_listing(host: Host) -> str:
+    return host.run(["dpkg-query", "-W", "-f", _FIELDS], timeout=20).stdout
+
+
+def detect_apt(host: Host, dpkg_architecture: str, listing: str | None = None) -> AptState:
+    every = all_packages(host, dpkg_architecture, listing)
     source_files = _read(host, layout.SOURCES_FILE, layout.SOURCES_FOLDER, r"[\w:.-]+\.(list|sources)")
     pin_files = _read(host, layout.PINS_FILE, layout.PINS_FOLDER, r"[\w:-]+|[\w:.-]+\.pref")
     sources = [_looked_up(host, source) for path, text in source_files.items() for source in parse_sources(path, text)]
@@ -44,17 +49,13 @@ def detect_apt(host: Host, dpkg_architecture: str) -> AptState:
     )
 
 
-def all_packages(host: Host, dpkg_architecture: str) -> dict[str, Package]:
+def all_packages(host: Host, dpkg_architecture: str, listing: str | None = None) -> dict[str, Package]:
     def name_of(package: str, architecture: str) -> str:
         return package if architecture in (dpkg_architecture, "all", "") else f"{package}:{architecture}"
 
-    automatic = {
-        name_of(fields.get("package", ""), fields.get("architecture", ""))
-        for _, _, fields in stanzas(host.read_text(AUTOMATIC_MARKS) or "")
-        if fields.get("auto-installed") == "1"
-    }
+    automatic = {name_of(*mark) for mark in _AUTOMATIC.findall(host.read_text(AUTOMATIC_MARKS) or "")}
     packages = {}
-    for line in host.run(["dpkg-query", "-W", "-f", _FIELDS], timeout=20).stdout.splitlines():
+    for line in (package_listing(host) if listing is None else listing).splitlines():
         if line.count("\t") == 4:
             package, architecture, version, wanted, state = line.split("\t")
             name = name_of(package, architecture)

@@ -8,6 +8,7 @@ from typing import Literal
 from cudawizard_steps.catalog.gpus import gpu_table
 from cudawizard_steps.catalog.packages import is_driver_package, is_driver_version, package_table
 from cudawizard_steps.catalog.toolkits import toolkit_table
+from cudawizard_steps.detect.apt_state import DPKG_STATUS
 from cudawizard_steps.detect.gpus import nvidia_pci_devices
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.machine import Driver, DriverContext, DriverOrigin, OperatingSystem, Package
@@ -74,9 +75,15 @@ def _origin(host: Host, package: Package | None) -> DriverOrigin:
         return "runfile"
     if package is None:
         return "unknown"
-    maintainer = host.run(["dpkg-query", "-W", "-f", "${Maintainer}", package.name]).stdout
-    rules = package_table().driver_origins
-    return next((rule.origin for rule in rules if re.search(rule.pattern, f"{package.version} {maintainer}")), "distro")
+    marks = f"{package.version} {_maintainer(host, package.name)}"
+    return next((rule.origin for rule in package_table().driver_origins if re.search(rule.pattern, marks)), "distro")
+
+
+def _maintainer(host: Host, name: str) -> str:
+    """A second dpkg-query would parse every package again for this one line."""
+    pattern = rf"Package: {re.escape(name.partition(':')[0])}\n(?:.+\n)*?Maintainer: (.*)"
+    found = re.search(pattern.encode(), host.read_bytes(DPKG_STATUS) or b"")
+    return found[1].decode(errors="replace") if found else ""
 
 
 def _flavour(host: Host, banner: str, packages: Sequence[Package]) -> Literal["open", "proprietary"] | None:

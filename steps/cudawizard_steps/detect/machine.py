@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from cudawizard_steps.detect.apt_state import detect_apt, has_apt
+from cudawizard_steps.detect.apt_state import detect_apt, has_apt, package_listing
 from cudawizard_steps.detect.compilers import detect_compilers
 from cudawizard_steps.detect.cudnn import detect_cudnn
 from cudawizard_steps.detect.driver import detect_driver, detect_driver_context
@@ -20,15 +20,17 @@ _DISKS = ("/usr/local", "/usr/lib", "/boot", layout.DOWNLOADS_FOLDER)
 
 
 def detect(host: Host) -> Machine:
-    with ThreadPoolExecutor(max_workers=1) as pool:
+    with ThreadPoolExecutor(max_workers=3) as pool:
         asking_nvml = pool.submit(host.nvml)  # By far the slowest probe.
+        asking_dpkg = pool.submit(package_listing, host)
+        asking_compilers = pool.submit(detect_compilers, host)
         system = detect_system(host, has_apt=has_apt(host))
-        apt = detect_apt(host, system.dpkg_architecture) if has_apt(host) else None
+        apt = detect_apt(host, system.dpkg_architecture, asking_dpkg.result()) if has_apt(host) else None
         installed = Machine(system, apt=apt).installed
         toolkits = detect_toolkits(host, installed)
         cudnn = detect_cudnn(host, installed, toolkits, system.dpkg_architecture)
-        compilers, wheels = detect_compilers(host), detect_wheels(host)
-        nvml = asking_nvml.result()
+        wheels = detect_wheels(host)
+        nvml, compilers = asking_nvml.result(), asking_compilers.result()
     return Machine(
         os=system,
         gpus=detect_gpus(host, nvml, guest=system.is_guest),

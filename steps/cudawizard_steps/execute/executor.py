@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudawizard_steps.apt import commands
-from cudawizard_steps.apt.failures import check_refresh, is_out_of_space, simulation_refusal
-from cudawizard_steps.apt.transcript import complaints, parse_simulation
+from cudawizard_steps.apt.failures import check_refresh, is_out_of_space
+from cudawizard_steps.apt.transcript import complaints
 from cudawizard_steps.detect.apt_state import all_packages
 from cudawizard_steps.detect.machine import detect
 from cudawizard_steps.errors import CheckFailed, Refusal, WizardError
@@ -22,6 +22,7 @@ from cudawizard_steps.execute.journal import Journal, now, state_folder
 from cudawizard_steps.execute.kernel_module import require_module
 from cudawizard_steps.execute.observe import observe
 from cudawizard_steps.execute.programs import Programs, Stopped
+from cudawizard_steps.execute.simulation import Simulator
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.host.locks import take_run_lock
 from cudawizard_steps.model import actions
@@ -69,6 +70,7 @@ class _Executor:
         self._log = Path(folder if plan.as_user else LOG_FOLDER, f"run-{self._journal.run}.log")
         self._log.parent.mkdir(exist_ok=True)
         self._programs = Programs(channel, self._log.open("a", encoding="utf-8"), start.environment, lock)
+        self._simulator = Simulator(host, self._programs.environment)
         self._changed = start.resumes is not None
         self._accepted: set[frozenset[tuple[str, str | None]]] = set()
 
@@ -161,10 +163,7 @@ class _Executor:
 
     def _as_apt_sees_it_now(self, index: int, action: _Simulated) -> _Simulated:
         """What was reviewed is what runs: if apt would now do anything else, the user is asked again."""
-        result = self._host.run(commands.simulation(action.arguments), env=self._programs.environment, timeout=600)
-        if not result.ok:
-            raise simulation_refusal(result.output)
-        real = parse_simulation(result.stdout)
+        real = self._simulator.transaction(action.arguments)
         if actions.moves(real) == actions.moves(action.transaction):
             return action
         packages = all_packages(self._host, self._architecture)

@@ -1,14 +1,13 @@
 """The machine that we are running on."""
 
-import contextlib
 import os
-import signal
 import stat
 import subprocess
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from cudawizard_steps.host import processes
 from cudawizard_steps.host.base import NOT_FOUND, TIMED_OUT, Completed, Host, PathKind
 from cudawizard_steps.host.python import python_child
 from cudawizard_steps.model.machine import Disk
@@ -27,27 +26,17 @@ class LiveHost(Host):
         self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, timeout: float = 5, cwd: str | None = None
     ) -> Completed:
         try:
-            process = subprocess.Popen(
-                argv,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env={**(self.environ if env is None else env), "LC_ALL": "C"},
-                cwd=cwd,
-                encoding="utf-8",
-                errors="replace",
-                start_new_session=True,
-            )
+            process = processes.start(argv, self.environ if env is None else env, cwd)
         except OSError as error:
             return Completed(NOT_FOUND, stderr=f"{argv[0]}: {error.strerror}")
         try:
             stdout, stderr = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired as expired:
-            _kill(process)
+            processes.kill(process)
             printed = (expired.stdout or b"").decode(errors="replace")
             return Completed(TIMED_OUT, printed, f"{argv[0]} gave no answer within {timeout:g} s", timed_out=True)
         except BaseException:
-            _kill(process)
+            processes.kill(process)
             raise
         return Completed(process.returncode, stdout, stderr)
 
@@ -95,7 +84,7 @@ class LiveHost(Host):
     def nvml(self) -> NvmlAnswer:
         """Ask in a child: NVML can hang or crash on a lost GPU, and a fresh process sees a changed driver."""
         deadline = _NVML_BASE_SECONDS + _NVML_SECONDS_PER_GPU * len(self.list_directory("/proc/driver/nvidia/gpus"))
-        result = self.run(python_child("cudawizard_steps.host.nvml_probe"), timeout=deadline)
+        result = self.run(python_child(processes.NVML_PROBE), timeout=deadline)
         if result.timed_out:
             return NvmlAnswer(error=f"NVML gave no answer within {deadline} s")
         try:
@@ -103,10 +92,3 @@ class LiveHost(Host):
             return msgspec.json.decode(result.stdout.strip().rpartition("\n")[2], type=NvmlAnswer)
         except msgspec.DecodeError:
             return NvmlAnswer(error=f"NVML crashed (status {result.returncode})")
-
-
-def _kill(process: "subprocess.Popen[str]") -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    with contextlib.suppress(subprocess.TimeoutExpired):  # A process stuck in the driver ignores even SIGKILL.
-        process.communicate(timeout=1)

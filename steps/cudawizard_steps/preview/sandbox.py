@@ -46,6 +46,7 @@ _FOLDERS = {
     "Dir::Etc::preferences": "etc/apt/preferences",
     "Dir::Etc::preferencesparts": "etc/apt/preferences.d",
 }
+_LEAVE_THE_CACHE = ("-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=")  # Or one source's would replace it.
 _SETTINGS = {
     "APT::Sandbox::User": "root",  # apt's own user could not enter our folder.
     "APT::Get::List-Cleanup": "false",
@@ -67,6 +68,7 @@ class Sandbox:
         self._files: dict[str, str] = {}
         self._refreshed: dict[str, list[str]] = {}
         self._seeded = image.keyrings is not None
+        shutil.rmtree(folder / "local", ignore_errors=True)
         for name in ("state", "lists/partial", "cache/archives/partial", "log", "keys", "etc/apt/trusted.gpg.d"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         self._put("apt.conf", self._configuration().encode())
@@ -114,7 +116,7 @@ class Sandbox:
         only = commands.refresh(str(source))
         check_refresh(self.apt(*only, "-opkgCacheFile::Generate=false").output, (url,))
         listing = ("apt-get", "indextargets", "--no-release-info", "--format", "$(FILENAME)", "Identifier: Packages")
-        packages = self.apt(*listing, *only[2:4]).stdout.strip().partition("\n")[0]
+        packages = self.apt(*listing, *only[2:4], *_LEAVE_THE_CACHE).stdout.strip().partition("\n")[0]
         stem = packages.rpartition("Packages")[0]
         release = self._host.read_text(f"{stem}InRelease") or self._host.read_text(f"{stem}Release") or ""
         stored = next(iter(self._host.glob(f"{stem}Packages*")), packages)
@@ -122,6 +124,10 @@ class Sandbox:
 
     def refresh(self, required: tuple[str, ...], only_files: Sequence[str] = ()) -> list[str]:
         """Returns warnings about other sources. The same sources are fetched once."""
+        if only_files:  # The run will refresh nothing else, so lists that are newer than the system's would mislead.
+            for fetched in (self.folder / "lists").glob("[!_]*_*"):
+                fetched.unlink()
+            self._seeded, self._refreshed = False, {}
         self._lay_out()
         sources = repr([sorted((p, self._private(t)) for p, t in self._files.items() if "sources" in p), only_files])
         if sources not in self._refreshed:
@@ -141,7 +147,9 @@ class Sandbox:
     def describe(self, selectors: Sequence[str]) -> str:
         """The index's stanzas for `name=version`s, and apt's candidates for patterns. Unknown ones are left out."""
         self._lay_out()
-        return self.apt("apt-cache", "show", "--no-all-versions", *selectors).stdout if selectors else ""
+        # Working out candidates takes apt a second with a whole distribution's index; looking a version up takes none.
+        candidates = [] if all("=" in selector for selector in selectors) else ["--no-all-versions"]
+        return self.apt("apt-cache", "show", *candidates, *selectors).stdout if selectors else ""
 
     def apt(self, program: str, *arguments: str) -> Completed:
         self._require_room()

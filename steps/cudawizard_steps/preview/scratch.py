@@ -2,22 +2,47 @@
 
 import contextlib
 import errno
+import fcntl
+import os
+import pwd
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from cudawizard_steps import __version__
 from cudawizard_steps.errors import Refusal
+
+_KEPT_SECONDS = 24 * 3600
+_ROOM_TO_KEEP = 10**9  # It takes about a seventh of that. A fuller disk needs the space more than we do.
+_STAMP = f"made-by-{__version__}"
 
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
     with needing_space():
-        # The path goes into source lists, which have no quoting.
-        parent = tempfile.gettempdir() if re.fullmatch(r"[\w./-]+", tempfile.gettempdir(), re.ASCII) else "/tmp"
+        parent = tempfile.gettempdir() if _fits_a_source_list(tempfile.gettempdir()) else "/tmp"
         folder = tempfile.TemporaryDirectory(prefix="cudawizard-", dir=parent, ignore_cleanup_errors=True)
     with folder as path:
         yield Path(path)
+
+
+@contextlib.contextmanager
+def kept_folder(environ: Mapping[str, str]) -> Iterator[Path]:
+    """The user's own cache, so that apt need not fetch and compile its lists again. Failing that, a scratch folder."""
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = _claim(_cache_home(environ), stack)
+        except (OSError, KeyError):
+            folder = None
+        yield folder or stack.enter_context(scratch_folder())
+
+
+def forget(folder: Path) -> None:
+    """The next sandbox starts empty: what is kept here must never be why a plan fails twice."""
+    (folder / _STAMP).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -28,4 +53,41 @@ def needing_space() -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS) and "usable temporary" not in str(error):
             raise
         message = "There is no disk space for a private copy of apt's lists."
-        raise Refusal("disk-full", message, hint="Free some space in /tmp, or point TMPDIR elsewhere.") from error
+        hint = "Free some space in /tmp and in ~/.cache, or point TMPDIR and XDG_CACHE_HOME elsewhere."
+        raise Refusal("disk-full", message, hint=hint) from error
+
+
+def _cache_home(environ: Mapping[str, str]) -> Path:
+    """root never takes it from the environment, which under sudo can be a user's, who could then steer root's apt."""
+    if os.geteuid() == 0:
+        return Path(pwd.getpwuid(0).pw_dir, ".cache")
+    named = environ.get("XDG_CACHE_HOME", "")
+    return Path(named) if named.startswith("/") else Path(environ["HOME"], ".cache")
+
+
+def _claim(cache_home: Path, stack: contextlib.ExitStack) -> Path | None:
+    """Raises OSError where it is not writable, or another cudawizard has it."""
+    folder = cache_home / "cudawizard" / "apt"
+    if not _fits_a_source_list(str(folder)):
+        return None
+    for part in (cache_home, folder.parent):
+        part.mkdir(mode=0o700, exist_ok=True)  # Source lists can hold passwords.
+    descriptor = os.open(folder.parent, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    status = os.fstat(descriptor)
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        return None
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    stamp, has_room = folder / _STAMP, shutil.disk_usage(cache_home).free >= _ROOM_TO_KEEP
+    if not (has_room and stamp.exists() and 0 <= time.time() - stamp.stat().st_mtime < _KEPT_SECONDS):
+        shutil.rmtree(folder, ignore_errors=True)
+        if not has_room:
+            return None
+        folder.mkdir()
+        stamp.touch()
+    return folder
+
+
+def _fits_a_source_list(path: str) -> bool:
+    """They have no quoting."""
+    return re.fullmatch(r"/[\w./-]+", path, re.ASCII) is not None

@@ -1,7 +1,7 @@
 """This machine."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -9,6 +9,7 @@ from cudawizard_steps.apt.index import parse_builds
 from cudawizard_steps.apt.status import StatusFile
 from cudawizard_steps.detect.apt_state import AUTOMATIC_MARKS, DPKG_STATUS, all_packages, cuda_alternatives
 from cudawizard_steps.detect.machine import detect
+from cudawizard_steps.errors import Refusal
 from cudawizard_steps.execute.journal import read_runs, state_folder
 from cudawizard_steps.execute.observe import file_states
 from cudawizard_steps.host.base import Host
@@ -30,7 +31,7 @@ from cudawizard_steps.preview.local import open_local
 from cudawizard_steps.preview.network import open_network
 from cudawizard_steps.preview.rehearsal import Rehearsal
 from cudawizard_steps.preview.sandbox import Sandbox
-from cudawizard_steps.preview.scratch import needing_space, scratch_folder
+from cudawizard_steps.preview.scratch import forget, kept_folder, needing_space
 from cudawizard_steps.workbench.running import ChildRun, Running
 
 
@@ -60,11 +61,11 @@ class LiveBackend:
         return gather_here(self.host, machine, project=project)
 
     def open_network(self, machine: Machine, wanted: Repository) -> tuple[Repository, list[Build]]:
-        with needing_space():
+        with self._asking_apt():
             return open_network(self.host, self._sandbox(machine), machine, wanted)
 
     def open_local(self, machine: Machine, path: str) -> tuple[Repository, list[Build]]:
-        with needing_space():
+        with self._asking_apt():
             return open_local(self.host, self._sandbox(machine), machine, path)
 
     def look_up(self, machine: Machine, preparation: Sequence[Step], selectors: Sequence[str]) -> list[Build]:
@@ -73,9 +74,12 @@ class LiveBackend:
         return [build for build in parse_builds(described) if build.filename]
 
     def rehearse(self, machine: Machine, steps: Sequence[Step]) -> tuple[tuple[Step, ...], list[str]]:
-        with needing_space():
+        with self._asking_apt():
             rehearsal = Rehearsal(self._sandbox(machine), machine.os.dpkg_architecture)
-            return rehearsal.walk(steps), rehearsal.warnings
+            rehearsed = rehearsal.walk(steps)
+        if rehearsal.warnings:  # For a broken source, apt falls back on a list that the system may not have.
+            forget(self._sandbox(machine).folder)
+        return rehearsed, rehearsal.warnings
 
     def runs(self) -> tuple[list[Run], list[str]]:
         return read_runs(self.host, invoking_user().home)
@@ -117,8 +121,18 @@ class LiveBackend:
         self._open_sandbox = None
         self._cleanup.close()
 
+    @contextlib.contextmanager
+    def _asking_apt(self) -> Iterator[None]:
+        try:
+            with needing_space():
+                yield
+        except Refusal:
+            if self._open_sandbox:
+                forget(self._open_sandbox.folder)
+            raise
+
     def _sandbox(self, machine: Machine) -> Sandbox:
         if self._open_sandbox is None:
-            folder = self._cleanup.enter_context(scratch_folder())
+            folder = self._cleanup.enter_context(kept_folder(self.host.environ))
             self._open_sandbox = Sandbox(self.host, folder, machine, self.image(machine))
         return self._open_sandbox

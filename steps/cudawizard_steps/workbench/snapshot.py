@@ -25,7 +25,7 @@ from cudawizard_steps.model.verification import Check, Verification
 from cudawizard_steps.plan.undo import Present
 from cudawizard_steps.preview.network import open_network
 from cudawizard_steps.preview.sandbox import Sandbox
-from cudawizard_steps.preview.scratch import needing_space, scratch_folder
+from cudawizard_steps.preview.scratch import scratch_folder
 from cudawizard_steps.snapshot.loading import load_snapshot
 from cudawizard_steps.snapshot.masking import HOST, USER
 from cudawizard_steps.workbench.live import LiveBackend
@@ -111,7 +111,7 @@ class _Simulator(LiveBackend):
         self._unread = _Unread()
 
     def open_network(self, machine: Machine, wanted: Repository) -> tuple[Repository, list[Build]]:
-        with needing_space():
+        with self._asking_apt():
             return open_network(_WithItsKeyrings(self._snapshot), self._sandbox(machine), machine, wanted)
 
     def rehearse(self, machine: Machine, steps: Sequence[Step]) -> tuple[tuple[Step, ...], list[str]]:

@@ -7,6 +7,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from cudawizard.show.sheet import Row, Span
+from cudawizard.show.style import text
+
 
 def grid(rows: Iterable[tuple[RenderableType, ...]], gap: int = 2) -> Table:
     """Columns as wide as their content; the last one takes the rest."""
@@ -27,3 +30,10 @@ def spaced(*parts: RenderableType | None) -> Group:
 
 def indented(body: RenderableType, columns: int = 2) -> Padding:
     return Padding(body, (0, 0, 0, columns), expand=False)
+
+
+def sheet_view(rows: Iterable[Row]) -> Group:
+    def joined(spans: list[Span]) -> Text:
+        return Text.assemble(*(text(*span) for span in spans))
+
+    return Group(*(grid([(joined(label), joined(body))], gap=0) if label else joined(body) for label, body in rows))

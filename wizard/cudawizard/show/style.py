@@ -4,16 +4,15 @@ import locale
 import os
 import re
 from collections.abc import Callable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from rich.text import Text
-from rich.theme import Theme
+if TYPE_CHECKING:
+    from rich.text import Text
 
 Tone = Literal["good", "warn", "bad", "idle", "busy", "note"]
 
 # Plain terminal colours: the wizard's theme maps them to its own palette.
 GOOD, WARN, BAD, ACCENT, QUIET, STRONG = "green", "yellow", "red", "cyan", "dim", "bold"
-RICH_THEME = Theme()
 
 _MARKS: dict[Tone, tuple[str, str, str]] = {
     "good": ("✓", "+", GOOD),
@@ -49,11 +48,30 @@ def glyph(unicode: str, ascii: str) -> str:
     return ascii if is_ascii_terminal() else unicode
 
 
-def mark(tone: Tone) -> Text:
+def symbol(tone: Tone) -> tuple[str, str]:
+    """With its style."""
     unicode, ascii, style = _MARKS[tone]
-    return Text(glyph(unicode, ascii), style)
+    return glyph(unicode, ascii), style
 
 
-def text(outside: str, style: str = "") -> Text:
-    """Outside text as text: no markup, no terminal control codes and, while presenting, nothing private."""
-    return Text(masked(_CONTROL.sub("", outside)), style)
+def mark(tone: Tone) -> "Text":
+    return text(*symbol(tone))
+
+
+def printable(outside: str) -> str:
+    """No terminal control codes and, while presenting, nothing private."""
+    return masked(_CONTROL.sub("", outside))
+
+
+def text(outside: str, style: str = "") -> "Text":
+    """Outside text as text, never as markup."""
+    from rich.text import Text  # `detect` prints without Rich.
+
+    return Text(printable(outside), style)
+
+
+def prose(sentence: str, style: str = "") -> "Text":
+    """What stands between backticks is a command, and is coloured. The backticks stay for terminals without colour."""
+    line = text(sentence, style)
+    line.highlight_regex(r"`[^`]+`", ACCENT)
+    return line

@@ -1,0 +1,104 @@
+"""What is measured, and beside what. docs/benchmarks.md gives the reasons."""
+
+import base64
+import shlex
+from functools import partial
+
+from tests.benchmark.figures import Figure, in_turns
+from tests.benchmark.workstation import FLOOD, Workstation
+from tests.system.checks import plan as planned
+
+REQUEST = ("--cuda", "12.6", "--cudnn", "9.1.1")
+DOWN, ENTER, ESCAPE, TAB = "\x1b[B", "\r", "\x1b", "\t"
+TO_THE_VERSIONS = [("", "Three things", 3), (ENTER, "What do you want", 1), (ENTER, "recommended", 1)]
+FLOOD_SCRIPT = """#!/bin/sh
+for burst in $(seq 50); do seq -f "Unpacking line %g of burst $burst, as long as apt's lines are ..." 2000; sleep 0.1; done
+"""
+
+
+def start():
+    with Workstation() as m:
+        ours, peer = in_turns(
+            25, partial(m.measure, "cudawizard", "detect"), partial(m.measure, "cuda-doctor", "diagnose", codes=(0, 1))
+        )
+        yield Figure("`detect`, beside `cuda-doctor diagnose`", ours.seconds, "s", peer.seconds, 0.5)
+        yield Figure("Its memory", ours.megabytes, "MB", peer.megabytes, 1)
+        ours, peer = in_turns(25, *(partial(m.measure, name, "--help") for name in ("cudawizard", "cuda-doctor")))
+        yield Figure("`--help`, beside `cuda-doctor --help`", ours.seconds, "s", peer.seconds, 0.3)
+        ours, peer = in_turns(
+            25,
+            partial(m.measure, "cudawizard", script=[("", "Looking changes nothing", 0)]),
+            partial(m.measure, "python3", "/opt/benchmark/minimal_app.py", script=[("", "Hello", 0)]),
+        )
+        yield Figure("The first frame, beside a minimal Textual app", ours.seconds, "s", peer.seconds, 1.3)
+
+
+def plan():
+    with Workstation() as m, Workstation() as set_up:
+        set_up.add_cuda_keyring()
+        first, arguments = _plan(m), _transaction(planned(m, *REQUEST))["arguments"]
+        ours, apt = in_turns(7, partial(_plan, m), partial(set_up.measure, "apt-get", "-s", "install", *arguments))
+    yield Figure("`plan`, beside `apt-get -s install`", ours.seconds, "s", apt.seconds, 2)
+    yield Figure("The first `plan`, with nothing cached", first.seconds, "s", apt.seconds)
+
+
+def install():
+    for what, megabytes, most in (("a third of their real size", 2700, 1.25), ("empty", 0, None)):
+        sides = (partial(_on_a_fresh_machine, way, megabytes=megabytes) for way in (_install, _install_by_hand))
+        ours, by_hand = in_turns(3, *sides, warm_up=False)
+        yield Figure(f"`install` of 70 packages, {what}, beside its commands", ours.seconds, "s", by_hand.seconds, most)
+
+
+def wizard():
+    with Workstation() as m:
+        command = ("cudawizard", *REQUEST, "--repo-fingerprint", m.fingerprint)
+        m.write(FLOOD, FLOOD_SCRIPT)
+        moves = m.measure(*command, script=[*TO_THE_VERSIONS, *[(DOWN, "", 0.2)] * 4]).waits[-4:]
+        yield Figure("The slowest move between versions", max(moves), "s", most=0.1)
+        to_the_flood = [(ENTER, "", 0.3), (ENTER, "to install", 1), (ENTER, "Go ahead", 0.5), (TAB * 2, "", 0.3)]
+        to_the_flood += [(ENTER, "Carrying out", 0), ("l", "of burst", 0)]
+        keys = [("?", "Close", 0.2), (ENTER, "of burst", 0.2)] * 4
+        run = m.measure(*command, script=[*TO_THE_VERSIONS, *to_the_flood, *keys, ("", "Next", 0)])
+        assert m.read("/var/log/cudawizard/run-1.log").count("of burst") == 100_000
+    yield Figure("The slowest key while apt prints 100,000 lines", max(run.waits[-len(keys) - 1 : -1]), "s", most=0.5)
+    yield Figure("The wizard's memory over that whole run", run.megabytes, "MB", most=120)
+
+
+def tenfold():
+    with Workstation(scale=10) as large, Workstation() as usual:
+        for name, command in (("detect", lambda m: m.measure("cudawizard", "detect")), ("plan", _plan)):
+            ours, base = in_turns(3, partial(command, large), partial(command, usual))
+            yield Figure(f"`{name}` at ten times the size, beside the usual", ours.seconds, "s", base.seconds, 10)
+            yield Figure("Its memory", ours.megabytes, "MB", base.megabytes, 10)
+
+
+ALL = (start, plan, install, wizard, tenfold)
+
+
+def _plan(m):
+    return m.measure("cudawizard", "plan", *REQUEST, "--repo-fingerprint", m.fingerprint)
+
+
+def _transaction(plan):
+    return next(step["action"] for step in plan["steps"] if step["action"]["kind"] == "change-packages")
+
+
+def _on_a_fresh_machine(way, **size):
+    with Workstation(**size) as m:
+        plan = planned(m, *REQUEST)
+        measured = way(m, plan)
+        assert {change["name"] for change in _transaction(plan)["transaction"]} <= m.packages().keys()
+        return measured
+
+
+def _install(m, _):
+    return m.measure("cudawizard", "install", *REQUEST, "--repo-fingerprint", m.fingerprint, "--yes", "--no-verify")
+
+
+def _install_by_hand(m, plan):
+    """Only the commands are timed: the pins and the keyring package are put in place first."""
+    for action in (step["action"] for step in plan["steps"] if step["action"].get("content")):
+        content = action["content"]
+        m.write(action["path"], content if action["kind"] == "write-file" else base64.b64decode(content))
+    script = "\n".join(shlex.join(argv) for step in plan["steps"] for argv in step["commands"])
+    return m.measure("sh", "-ec", script, env={"DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C"})
