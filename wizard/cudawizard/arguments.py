@@ -1,5 +1,6 @@
 """The commands and their options. Nothing heavy is imported here, so that --help is instant."""
 
+import os
 from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from argparse import _ActionsContainer as Options
 from collections.abc import Sequence
@@ -30,12 +31,24 @@ _COMMANDS = {
     "verify": ("compile a kernel, run it and measure throughput", ["", "--for pytorch", "--cuda 12.6 -o report.md"]),
     "doctor": ("check the machine for known faults", ["", "--project . --fix"]),
     "explain": ("name the cause of an error in a log", ["build.log", "- < build.log"]),
-    "snapshot": ("save this machine, without private details, to plan elsewhere", ["-o machine.json"]),
+    "snapshot": ("save this machine, masked, to plan elsewhere", ["-o machine.json"]),
+    "completion": (
+        "print the script that makes Tab work in a shell",
+        [
+            "bash > ~/.cudawizard.bash   # source it in ~/.bashrc",
+            "zsh > ~/.cudawizard.zsh     # source it in ~/.zshrc",
+            "fish > ~/.config/fish/completions/cudawizard.fish",
+        ],
+    ),
 }
 
 
 def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     parser = build_parser()
+    if "_ARGCOMPLETE" in os.environ:  # Set by the completion script.
+        from cudawizard.completion import answer_shell
+
+        answer_shell(parser, _COMMANDS.keys())
     args = parser.parse_args(argv)
     # Ignoring one of these would change a machine that the user meant to leave alone.
     if args.command and (args.dry_run or args.demo is not None or args.present):
@@ -48,8 +61,9 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="cudawizard",
-        description="Get CUDA working on an apt-based Linux machine. Without a command, the wizard starts.",
-        epilog=_examples("", ["", "--dry-run", "--demo"]),
+        usage="%(prog)s [OPTIONS]\n       %(prog)s COMMAND [OPTIONS]",
+        description="Get CUDA working on apt-based Linux. Without a command, the wizard starts.",
+        epilog=_examples("", ["", "--dry-run", "--demo", "install --cuda 12.6 --cudnn 9", "install --help"]),
         formatter_class=RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -57,9 +71,9 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--dry-run", action="store_true", help="walk the wizard without changing anything")
     parser.add_argument("--demo", nargs="?", const="", metavar="NAME", help="walk the wizard on a bundled machine")
     parser.add_argument("--present", action="store_true", help="for a shared screen: mask names, explain each step")
+    subparsers = parser.add_subparsers(prog=parser.prog, dest="command", metavar="COMMAND", title="commands")
     _request(parser, "the wizard's first choices")
     _machine(parser)
-    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     commands = {
         name: subparsers.add_parser(
             name,
@@ -122,11 +136,12 @@ def _options(commands: dict[str, ArgumentParser]) -> None:
     keeping.add_argument("--write", action="store_true", default=False, help="keep them in your shell's profile")
     keeping.add_argument("--remove", action="store_true", default=False, help="take out what --write put there")
     add("doctor", "--fix", help="review and carry out the fixes")
+    add("completion", "shell", metavar="SHELL", choices=SHELLS, help=", ".join(SHELLS))
 
 
 def _request(parser: ArgumentParser, title: str) -> None:
     group = parser.add_argument_group(title)
-    group.add_argument("--cuda", metavar="VERSION", help="12.6, 12, 12.6.3, latest or none; it becomes the active one")
+    group.add_argument("--cuda", metavar="VERSION", help="12.6, 12, 12.6.3, latest or none; it becomes active")
     group.add_argument("--cudnn", metavar="VERSION", help="9.1.1, 9, 8.9.7.29, latest or none")
     _frameworks(group)
     group.add_argument("--prune", action="store_true", help="remove the toolkit before and the other cuDNN major")
