@@ -3,18 +3,15 @@ import os
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from tests.support.downloads import download
-
-CHECKOUT = Path(__file__).parents[2]
+from tests.support.release import CHECKOUT, build_release
 
 
 def test_the_wheel_works_outside_the_checkout_and_beside_a_projects_own_steps(tmp_path):
-    download([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, CHECKOUT])
-    (wheel,) = tmp_path.glob("*.whl")
+    (wheel,) = build_release(tmp_path).glob("*.whl")
     assets = CHECKOUT / "assets"
     data = {str(path.relative_to(assets)) for path in assets.glob("cudawizard_assets/**/*.*") if path.suffix != ".pyc"}
     assert data <= set(zipfile.ZipFile(wheel).namelist())
@@ -36,10 +33,26 @@ def test_the_wheel_works_outside_the_checkout_and_beside_a_projects_own_steps(tm
     assert found["warnings"] == []  # The NVML child started, so the root child can.
 
 
+@pytest.mark.parametrize(("added", "folder"), [(".", "."), (":/opt/more", "."), ("vendor", "vendor")])
+def test_a_child_never_imports_from_a_project(tmp_path, added, folder):
+    (tmp_path / folder).mkdir(exist_ok=True)
+    for name in ("pynvml", "tomli", "typing_extensions"):
+        (tmp_path / folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    code = (
+        "import os; from cudawizard_steps.host.python import python_child;"
+        "argv = python_child('cudawizard_steps.host.nvml_probe'); print(argv, flush=True); os.execv(argv[0], argv)"
+    )
+    options = {"cwd": tmp_path, "env": {"PYTHONPATH": added}, "capture_output": True, "text": True}
+    result = subprocess.run([sys.executable, "-c", code], **options)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert str(tmp_path) not in result.stdout
+
+
 @pytest.mark.parametrize(
     ("module", "absent"),
     [
-        ("cudawizard.cli", {"textual", "rich", "msgspec", "requests"}),
+        ("cudawizard.cli", {"textual", "rich", "msgspec", "requests", "argcomplete"}),
+        ("cudawizard.completion", {"textual", "rich", "msgspec", "requests"}),
         ("cudawizard.commands.plan", {"textual", "requests"}),
     ],
 )
