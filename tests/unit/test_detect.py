@@ -35,6 +35,8 @@ def pci(*ids):
         ('ID=linuxmint\nID_LIKE=ubuntu\nVERSION_ID="22"\nVERSION_CODENAME=wilma\nUBUNTU_CODENAME=noble', "ubuntu2404"),
         ('ID=linuxmint\nID_LIKE=debian\nVERSION_ID="6"\nVERSION_CODENAME=faye\nDEBIAN_CODENAME=bookworm', "debian12"),
         ("ID=debian\nVERSION_ID=13", "debian13"),
+        ("ID=debian\nVERSION_ID=13\nUBUNTU_CODENAME=", "debian13"),
+        ("ID=zorin\nID_LIKE=ubuntu\nVERSION_CODENAME='Jammy' # not ID=debian", "ubuntu2204"),
         ("\ufeff" + JAMMY.replace("\n", "\r\n") + 'NAME="unclosed', "ubuntu2204"),
         ('ID=ubuntu\nVERSION_ID="25.10"\nVERSION_CODENAME=questing', None),
         ("ID=kali\nID_LIKE=debian\nVERSION_CODENAME=kali-rolling", None),

@@ -52,7 +52,7 @@ def _os_release(host: Host) -> dict[str, str]:
             fields |= distro.LinuxDistribution._parse_os_release_content(line)  # type: ignore[arg-type]
         except ValueError:
             continue
-    return {name: value.strip() for name, value in fields.items()}
+    return {name: value.strip() for name, value in fields.items() if value.strip()}
 
 
 def _dpkg_architecture(host: Host) -> str:
@@ -73,7 +73,7 @@ def _base(release: dict[str, str], debian_version: str) -> RepositoryRow | None:
     """A derivative's own version number means nothing to NVIDIA, so it is known by its base's codename."""
     identity = release.get("id", "").lower()
     family = _family(release)
-    codename = release.get(f"{family}_codename") or release.get("version_codename")
+    codename = (release.get(f"{family}_codename") or release.get("version_codename", "")).lower()
     version = release.get("version_id") if identity == family else shorten(debian_version, 1)
     rows = [(row, row.release) for row in system_table().repositories if row.release and row.release.family == family]
     by_version = next((row for row, known in rows if known.version == version), None)
