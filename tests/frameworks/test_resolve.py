@@ -49,6 +49,9 @@ def test_names_as_people_type_them(typed, meant):
         ("exla=new", "not a version"),
         ("jax[tpu]", "jax-local"),
         ("nx 0.9", "nx=0.9"),
+        ("CUDA.jl v5.8", "cuda.jl=5.8"),
+        ("torch>=2.1", "one version, not a range"),
+        ("torch, jax", "--for torch --for jax"),
     ],
 )
 def test_bad_names_get_a_suggestion(typed, said):

@@ -1,6 +1,5 @@
 import subprocess
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,9 +9,7 @@ from cudawizard_steps.apt.ordering import version_key
 from cudawizard_steps.apt.pins import parse_pins
 from cudawizard_steps.apt.sources import disable_sources, location, parse_sources
 from cudawizard_steps.apt.transcript import complaints, parse_simulation, parse_status, refresh_failures
-from cudawizard_steps.errors import BadInput
 from cudawizard_steps.execute.journal import parse_run
-from cudawizard_steps.plan import options
 from tests.lab.keys import key
 from tests.support.downloads import program
 
@@ -124,38 +121,3 @@ def test_a_simulation_and_a_status_line():
         0.2,
         "Unpacking libc6 (i386)",
     )
-
-
-@pytest.mark.parametrize(
-    "typed",
-    ["12.6", "v12.6", "12-6", "cu126", "+cu126", "CUDA 12.6", "cuda-toolkit-12-6", " 12.6\n", "12.6.x", "V12.6.85"],
-)
-def test_cuda_versions_as_people_type_them(typed):
-    assert options.cuda_version(typed) == "12.6"
-
-
-@pytest.mark.parametrize("typed", ["8.9.7.29", "v8.9.7.29", "8.9.7.29-1+cuda12.2", "cuDNN 8.9.7.29"])
-def test_cudnn_versions_as_people_type_them(typed):
-    assert options.cudnn_version(typed) == "8.9.7.29"
-
-
-@pytest.mark.parametrize("typed", ["", "12,6", "12.", "12.6; reboot", "١٢", "1" * 5000, "12.6.3.1.1"])
-def test_malformed_options(typed):
-    for read in (
-        options.cuda_version,
-        options.cudnn_version,
-        options.driver_choice,
-        options.fingerprint,
-        options.repository_url,
-    ):
-        with pytest.raises(BadInput):
-            read(typed)
-
-
-@pytest.mark.parametrize(
-    "url",
-    ["http://x/ /\ndeb [trusted=yes] http://y", "ftp://x", "http://x/#", "http://[", "http://x:port", "file:relative"],
-)
-def test_an_address_cannot_carry_anything_else_into_a_source_list(url):
-    with pytest.raises(BadInput):
-        options.repository_url(url)

@@ -24,6 +24,8 @@ def parse_framework(value: str) -> Framework:
     shape = _SHAPE.fullmatch(value.strip().lower()) if len(value) <= _LONGEST else None
     if shape is None:
         raise _malformed(value[:_LONGEST], "it is not NAME or NAME=VERSION")
+    if re.search(r"[<>~^!]", value):
+        raise _malformed(value, "it takes one version, not a range")
     profile, alias = _look_up(shape["name"].strip())
     variant, build = alias.variant, None
     for extra in filter(None, re.split(r"[\s,]+", shape["extras"] or "")):
@@ -85,8 +87,10 @@ def _look_up(name: str) -> tuple[Profile, Alias]:
         return found
     known = f"Known: {', '.join(profile.name for profile in profiles())}."
     close = get_close_matches(name, _spellings(), n=1, cutoff=0.7)
-    if versioned := re.fullmatch(r"(\D+?)[\s:<>~-]*(\d[\d.]*)", name):
+    if versioned := re.fullmatch(r"(\D+?)[\s:-]*v?(\d[\d.]*)", name):
         close = [f"{versioned[1]}={versioned[2]}"] if versioned[1] in _spellings() else close
+    if len(several := re.split(r"[\s,+]+", name)) > 1 and all(word in _spellings() for word in several):
+        close = [" ".join(f"--for {word}" for word in several)]
     hint = f"Did you mean {close[0]}? {known}" if close else known
     raise BadInput("unknown-framework", f"{name!r} is not a framework that this release knows.", hint=hint)
 

@@ -4,7 +4,7 @@ import re
 
 Numbers = tuple[int, ...]
 
-_LEADING_NUMBERS = re.compile(r"(?:\d+:)?(\d+(?:\.\d+)*)", re.ASCII)
+_LEADING_NUMBERS = re.compile(r"(?:\d+:)?(\d{1,20}(?:\.\d{1,20})*)", re.ASCII)  # int() refuses endless digits.
 
 
 def numbers(version: str) -> Numbers:

@@ -10,9 +10,11 @@ from cudawizard_steps.catalog.systems import system_table
 from cudawizard_steps.errors import BadInput
 from cudawizard_steps.model.request import AUTO, KEEP, LATEST, NONE, Request
 from cudawizard_steps.model.versions import numbers, shorten
+from cudawizard_steps.model.words import without_credentials
 
 _MOST_LOCAL_REPOS = 8
 _DOTTED = r"[0-9]{1,3}(\.[0-9]{1,3}){0,%d}"
+_BRANCH = r"[1-9][0-9]{2}"
 
 
 def validated(request: Request) -> Request:
@@ -31,12 +33,13 @@ def validated(request: Request) -> Request:
 
 
 def cuda_version(typed: str) -> str:
-    """Takes 12.6, v12.6, 12-6, cu126, cuda-12.6, 12.6.3-1, and nvcc's own 12.6.85."""
-    text = _bare(typed, r"cuda-toolkit|cuda|\+?cu")
+    """Takes 12.6, v12.6, 12-6, cu126, cuda-12.6, 12.6 Update 3, 12.6.3-1, and nvcc's own 12.6.85."""
+    text = _bare(typed, r"cuda[ -]toolkit|cuda version:|cuda|\+?cu")
     if text in (LATEST, NONE):
         return text
     text = re.sub(r"^(1[0-9])([0-9])$", r"\1.\2", text)
-    text = re.sub(r"(\.[0-9]+\.[0-9]+)-[0-9]+$", r"\1", text).replace("-", ".").replace("_", ".")
+    text = re.sub(r"^([0-9]+\.[0-9]+) update ", r"\1.", text)
+    text = _dotted(re.sub(r"(\.[0-9]+\.[0-9]+)-[0-9]+$", r"\1", text))
     if not re.fullmatch(_DOTTED % 2, text):
         raise _malformed(typed, "CUDA", "12.6, 12, 12.6.3 or latest")
     is_build_number = len(numbers(text)) == 3 and numbers(text)[2] >= 10
@@ -44,27 +47,43 @@ def cuda_version(typed: str) -> str:
 
 
 def cudnn_version(typed: str) -> str:
-    """Takes 9.1.1, v9, and a package's own 8.9.7.29-1+cuda12.2."""
+    """Takes 9.1.1, v9, a package's own 8.9.7.29-1+cuda12.2, and 90101 or 8907, as frameworks print it."""
     text = _bare(typed, "libcudnn|cudnn")
     if text in (LATEST, NONE):
         return text
-    text = re.sub(r"(\.[0-9]+)(-[0-9]+)?(\+cuda[0-9.]+)?$", r"\1", text).replace("-", ".").replace("_", ".")
+    text = re.sub(r"^([78]|9(?=[0-9]{4}))([0-9]{1,2})([0-9]{2})$", r"\1.\2.\3", text)
+    text = _dotted(re.sub(r"(\.[0-9]+)(-[0-9]+)?(\+cuda[0-9.]+)?$", r"\1", text))
     if not re.fullmatch(_DOTTED % 3, text):
         raise _malformed(typed, "cuDNN", "9.1.1, 9, 8.9.7.29, latest or none")
     return shorten(text, 4)
 
 
+def installed_cuda(typed: str | None) -> str | None:
+    """For a command that works with a toolkit that is already there."""
+    if typed is not None and cuda_version(typed) == NONE:
+        raise _malformed(typed, "CUDA", "12.6, 12, 12.6.3 or latest")
+    return None if typed is None else cuda_version(typed)
+
+
+def expected_cudnn(typed: str | None) -> str | None:
+    if typed is not None and not numbers(cudnn_version(typed)):
+        raise _malformed(typed, "cuDNN", "9.1.1, 9 or 8.9.7.29")
+    return None if typed is None else cudnn_version(typed)
+
+
 def driver_choice(typed: str) -> str:
-    text = _bare(typed, "nvidia-driver|r(?=[0-9])")
-    if text not in (KEEP, AUTO) and not re.fullmatch(r"[1-9][0-9]{2}", text):
-        raise BadInput(
-            "bad-driver", f"{typed[:40]!r} is not a driver branch.", hint="Write keep, auto, or one like 580."
-        )
-    return text
+    text = _bare(typed, "nvidia-driver|cuda-drivers|r(?=[0-9])")
+    if text in (KEEP, AUTO) or re.fullmatch(_BRANCH, text):
+        return text
+    hint = "Write keep, auto, or one like 580."
+    # Taking 580.65.06 or 580-server for 580 would install something else than was typed.
+    if branch := re.match(rf"[a-z-]*({_BRANCH})[.-]", text):
+        hint = f"Write --driver {branch[1]}. The release and the flavour are chosen for you, and shown in the review."
+    raise BadInput("bad-driver", f"{typed[:40]!r} is not a driver branch.", hint=hint)
 
 
 def fingerprint(typed: str) -> str:
-    text = re.sub(r"[\s:]", "", typed).upper().removeprefix("0X")
+    text = re.sub(r"[\s:]", "", typed).upper().removeprefix("KEYFINGERPRINT=").removeprefix("0X")
     if not re.fullmatch(r"[0-9A-F]{40}", text):
         message = f"{typed[:60]!r} is not a full key fingerprint."
         raise BadInput("bad-fingerprint", message, hint="Give all 40 digits, as `gpg --show-keys KEYFILE` prints them.")
@@ -73,21 +92,43 @@ def fingerprint(typed: str) -> str:
 
 def repository_url(typed: str) -> str | None:
     """None for NVIDIA's own address."""
-    text = typed.strip().rstrip("/")
-    try:
-        parts = urlsplit(text)
-        has_place = parts.path.startswith("/") if parts.scheme == "file" else parts.hostname and parts.port != 0
-    except ValueError:
-        has_place = False
+    text, table = typed.strip().rstrip("/"), system_table()
     # The address goes into a source list, where a space, a # or a bracket would mean something.
-    if not has_place or not re.fullmatch(r"(https?|file):[\w.~:/@%+=,!-]+", text, re.ASCII):
-        hint = f"Give the http, https or file address that stands for {system_table().default_url}."
-        raise BadInput("bad-repository", f"{typed[:80]!r} is not a repository address.", hint=hint)
-    return None if text == system_table().default_url else text
+    if not (_has_place(text) and re.fullmatch(r"(https?|file):[\w.~:/@%+=,!-]+", text, re.ASCII)):
+        shown = re.sub(r"(?s)(://).*@", r"\1***@", typed[:2000])  # A password may be just what is malformed.
+        hint = (
+            f"Give the http or https address that stands for {table.default_url}, or a folder as file:///srv/mirror."
+            " Write other characters than letters and digits in a password as %23 and its like."
+        )
+        raise BadInput("bad-repository", f"{shown[:80]!r} is not a repository address.", hint=hint)
+    folders = (f"/{row.name}/{architecture}/" for row in table.repositories for architecture in row.architectures)
+    if folder := next((folder for folder in folders if folder in f"{text}/"), None):
+        hint = (
+            f"The release and the architecture are added: --repo {without_credentials(f'{text}/'.partition(folder)[0])}"
+        )
+        raise BadInput("bad-repository", f"The address goes too far, into {folder.strip('/')}.", hint=hint)
+    return None if text == table.default_url else text
+
+
+def _has_place(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme == "file":  # To apt, file://srv/mirror is on a host named srv.
+            return parts.path.startswith("/") and not parts.netloc
+        return bool(parts.hostname and parts.port != 0)
+    except ValueError:
+        return False
 
 
 def _bare(typed: str, prefixes: str) -> str:
-    return re.sub(rf"^(?:{prefixes})?[\s=_-]*v?|\.(?:x|\*)$", "", typed.strip().lower())
+    """Without a name before it, as in `CUDA 12.6` or apt's `libcudnn8=8.9.7`, or a wildcard after it."""
+    text = typed.strip().lower()
+    return re.sub(rf"^(?:(?:{prefixes})(?:[a-z0-9-]+=)?)?[\s=_-]*v?|\.(?:x|\*)$", "", text)
+
+
+def _dotted(text: str) -> str:
+    """In 12.6-1, the 1 could be an update or a package's revision, so separators may not be mixed."""
+    return text if "." in text else re.sub(r"[-_]", ".", text)
 
 
 def _malformed(typed: str, what: str, examples: str) -> BadInput:

@@ -15,6 +15,7 @@ from cudawizard_steps.host.live import LiveHost
 from cudawizard_steps.host.user import User, invoking_user
 from cudawizard_steps.model.environment import Environment, Shell
 from cudawizard_steps.plan.installed import choose_toolkit
+from cudawizard_steps.plan.options import installed_cuda
 from cudawizard_steps.projects.find import chosen_frameworks, project_folder
 from cudawizard_steps.shells.changes import Changes, apply_changes, prepare_remove, prepare_write
 from cudawizard_steps.shells.code import shell_code
@@ -33,9 +34,10 @@ def run(args: Namespace) -> ExitCode:
         tell("Removed. Open terminals keep their variables." if changes.files else "There is nothing to remove.")
         return ExitCode.OK
     shell: Shell = args.shell or login_shell(user)
+    cuda = installed_cuda(args.cuda)
     frameworks = chosen_frameworks(host, args.frameworks or [], args.project)
     machine = detect(host)
-    toolkit = fitting_toolkit(machine, frameworks) if args.cuda is None else choose_toolkit(machine, args.cuda)
+    toolkit = fitting_toolkit(machine, frameworks) if cuda is None else choose_toolkit(machine, cuda)
     environment = environment_for(machine, toolkit, frameworks, host.environ, host.exists)
     contradictions = find_contradictions(host, user, shell, environment)
     if args.write:

@@ -14,7 +14,7 @@ from cudawizard_steps.plan.history import find_run, summary_of
 def run(args: Namespace) -> ExitCode:
     with workbench_for(args) as bench:
         (runs, unreadable), busy = bench.backend.runs(), bench.backend.is_busy()
-    chosen = [find_run(runs, args.run)] if args.run else runs
+    chosen = runs if args.run is None else [find_run(runs, args.run)]
     summaries = [summary_of(run, running=busy and run is runs[-1]) for run in chosen]
     if args.json:
         sys.stdout.write(output.json_document({"runs": summaries}))

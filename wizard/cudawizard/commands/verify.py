@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 
 from cudawizard import output
 from cudawizard_steps.detect.machine import detect
-from cudawizard_steps.errors import BadInput, ExitCode
+from cudawizard_steps.errors import ExitCode
 from cudawizard_steps.host.live import LiveHost
 from cudawizard_steps.host.user import save_for_user
 from cudawizard_steps.model.verification import Check, Verdict
-from cudawizard_steps.model.versions import numbers
 from cudawizard_steps.plan.installed import choose_toolkit
-from cudawizard_steps.plan.options import cuda_version, cudnn_version
+from cudawizard_steps.plan.options import expected_cudnn, installed_cuda
 from cudawizard_steps.projects.find import chosen_frameworks
 from cudawizard_steps.smoke.verdict import with_frameworks
 from cudawizard_steps.verify.ladder import verify
@@ -22,15 +21,15 @@ EXIT_CODES: dict[Verdict, ExitCode] = {"pass": ExitCode.OK, "fail": ExitCode.FAI
 
 
 def run(args: Namespace) -> ExitCode:
-    cuda, cudnn = _exact(args.cuda, cuda_version), _exact(args.cudnn, cudnn_version)
+    cuda, cudnn = installed_cuda(args.cuda), expected_cudnn(args.cudnn)
     render = rendered_for(args.output) if args.output is not None else None
     host = LiveHost()
+    frameworks = chosen_frameworks(host, args.frameworks or [], args.project)
     with _progress(quiet=args.json) as on_check:
         machine = detect(host)
         toolkit = choose_toolkit(machine, cuda)
         verification = verify(host, machine, toolkit, gpu=args.gpu, expected_cudnn=cudnn, on_check=on_check)
-        if args.frameworks or args.project:
-            frameworks = chosen_frameworks(host, args.frameworks or [], args.project)
+        if frameworks:
             verification = with_frameworks(verification, host, machine, frameworks, args.project, on_check)
     if args.json:
         print(as_json(verification), end="")
@@ -41,13 +40,6 @@ def run(args: Namespace) -> ExitCode:
     if render:
         save_for_user(args.output, render(verification))
     return EXIT_CODES[verification.verdict]
-
-
-def _exact(typed: str | None, read: Callable[[str], str]) -> str | None:
-    version = None if typed is None else read(typed)
-    if version is not None and not numbers(version):
-        raise BadInput("bad-version", f"{typed!r} is not a version.", hint="Name an installed one by its number.")
-    return version
 
 
 @contextlib.contextmanager
