@@ -138,6 +138,22 @@ def test_remove_restores_the_profile_exactly(tmp_path, original):
     )
 
 
+@pytest.mark.parametrize("original", [b"true \\\n", b"# no end", b"\xef\xbb\xbf\r\n"])
+def test_the_line_stands_alone_however_the_profile_ends(tmp_path, original):
+    write(tmp_path, {".bashrc": original})
+    target, _ = written(tmp_path)
+    variables, _ = exported([program("bash"), "-ic", "/usr/bin/env -0"], {"HOME": str(tmp_path), "PATH": "/usr/bin"})
+    assert variables["XLA_TARGET"] == "cuda12"
+    removed(tmp_path, target)
+    assert (tmp_path / ".bashrc").read_bytes() == original
+
+
+def test_a_profile_that_no_shell_can_read_is_not_called_written(tmp_path):
+    write(tmp_path, {".bashrc": "export A=1\n".encode("utf-16")})
+    with pytest.raises(Refusal, match="UTF-16"):
+        written(tmp_path)
+
+
 def test_remove_keeps_what_the_user_added_since(tmp_path):
     write(tmp_path, {".bashrc": "a"})
     target, _ = written(tmp_path)

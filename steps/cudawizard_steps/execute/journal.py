@@ -73,7 +73,7 @@ def parse_run(run_id: str, content: bytes) -> Run | None:
     openings: list[Began] = []
     attempts: list[Attempt] = []
     completed, ended, damaged, open_step = 0, None, 0, None
-    for line in filter(None, content.split(b"\n")):
+    for line in filter(bytes.strip, content.split(b"\n")):
         try:
             entry = _DECODER.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError):
@@ -88,6 +88,8 @@ def parse_run(run_id: str, content: bytes) -> Run | None:
         elif isinstance(entry, Finished):
             if open_step == entry.index:
                 attempts[-1] = replace(attempts[-1], after=entry.after)
+            elif entry.status != "already":  # A change whose intent is gone: both of its lines are lost to undo.
+                damaged += 1
             completed, open_step = entry.index + (entry.status != "failed"), None
         elif isinstance(entry, Ended):
             ended = entry

@@ -50,6 +50,9 @@ def prepare_write(user: User, target: Target, environment: Environment) -> Chang
         raise Refusal("not-ours", f"{target.managed} was not written by cudawizard.", hint="Move it away first.")
     files = [FileChange(target.managed, managed, _managed_text(target, environment))]
     by_hand = []
+    if "\0" in (profile or ""):
+        message = f"{target.profile} is not text that a shell can read. It may have been saved as UTF-16."
+        raise Refusal("cannot-read", message, hint="Save it as UTF-8, and try again.")
     if not any(line.strip().startswith(target.line) for line in (profile or "").split("\n")):
         if is_read_only(user, target.profile):
             text = f"{target.profile} is read-only and was left alone. Add this line wherever it is maintained."
@@ -115,7 +118,8 @@ def _read(user: User, path: str) -> str | None:
 def _with_line(profile: str | None, line: str) -> str:
     if profile is None:
         return f"{line}  {MARK}{_NEW_FILE}\n"
-    if profile and not profile.endswith("\n"):
+    # After a backslash, the line would become part of the user's last command.
+    if profile and (not profile.endswith("\n") or profile.endswith("\\\n")):
         return f"{profile}\n{line}  {MARK}{_LINE_BREAK}\n"
     return f"{profile}{line}  {MARK}\n"
 
