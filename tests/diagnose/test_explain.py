@@ -1,5 +1,7 @@
 """Reading a log, whatever has happened to it on the way."""
 
+import bz2
+import gzip
 import io
 import re
 import subprocess
@@ -53,6 +55,7 @@ DISGUISES = {
     "curly quotes": lambda log: log.replace("'", "\u2019"),
     "utf-16": lambda log: io.BytesIO(log.replace("\n", "\r\n").encode("utf-16")),
     "utf-16 without a mark": lambda log: io.BytesIO(log.encode("utf-16-be")),
+    "rotated while open": lambda log: io.BytesIO(bytes(4097) + log.encode()),
     "in a long log": lambda log: "compiling\n" * 3100 + log,
     "latin-1 around it": lambda log: io.BytesIO(b"caf\xe9\n" + log.encode()),
 }
@@ -170,10 +173,19 @@ def test_an_endless_stream_is_refused_in_bounded_memory(monkeypatch):
     assert peak < 10 * 10**6
 
 
-@pytest.mark.parametrize(("start", "said"), [(b"\x1f\x8b\x08", "compressed"), (b"\x89PNG\r\n", "picture")])
+@pytest.mark.parametrize(
+    ("start", "said"),
+    [(gzip.compress(b"x"), "compressed"), (bz2.compress(b"x"), "compressed"), (b"\x89PNG\r\n", "picture")],
+    ids=["gz", "bz2", "png"],
+)
 def test_what_is_not_text_is_named(start, said):
     with pytest.raises(BadInput, match=said):
         explain(io.BytesIO(start))
+
+
+def test_an_empty_pipe_is_pointed_out():
+    done = subprocess.run([sys.executable, "-m", "cudawizard", "explain"], input="", capture_output=True, text=True)
+    assert done.returncode == 0 and "The input is empty" in done.stderr and "2>&1" in done.stderr
 
 
 @pytest.mark.parametrize(("start", "code", "said"), [(b"", 0, "cudadevrt"), (b"\x1f\x8b", 2, "compressed")])

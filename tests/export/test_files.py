@@ -1,19 +1,23 @@
 """Plan files and snapshots as they arrive from other people."""
 
+import gzip
 import json
+import re
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cudawizard.cli import main
 from cudawizard_steps.errors import BadInput, Refusal
 from cudawizard_steps.export.formats import export
-from cudawizard_steps.host.documents import read_json_text
+from cudawizard_steps.host.documents import MOST_JSON_BYTES, read_json_text
 from cudawizard_steps.model.events import Start
 from cudawizard_steps.model.image import AptImage
 from cudawizard_steps.model.snapshot import Snapshot
 from cudawizard_steps.plan.plan_file import parse_plan
-from cudawizard_steps.snapshot.loading import MOST_BYTES, load_snapshot
+from cudawizard_steps.snapshot.loading import load_snapshot
 from cudawizard_steps.workbench.snapshot import SnapshotBackend
 from tests.export.samples import MACHINE, sample_plan
 
@@ -24,7 +28,7 @@ SNAPSHOT_TEXT = msgspec.json.format(msgspec.json.encode(SNAPSHOT)).decode()
 PLAN_TEXT = export(sample_plan(), MACHINE, "json")
 READERS = {
     "snapshot": (SNAPSHOT_TEXT, SNAPSHOT, load_snapshot),
-    "plan": (PLAN_TEXT, sample_plan(), lambda path: parse_plan(read_json_text(path, MOST_BYTES), path)),
+    "plan": (PLAN_TEXT, sample_plan(), lambda path: parse_plan(read_json_text(path), path)),
 }
 both = pytest.mark.parametrize("kind", READERS)
 
@@ -46,18 +50,37 @@ def test_any_editors_encoding_and_line_ends_are_read(kind, encoding, saved):
 
 
 @both
+def test_the_fence_of_a_ticket_may_be_copied_with_it(kind, saved):
+    text, expected, read = READERS[kind]
+    assert read(saved(f"\n```json\r\n{text}\r\n```\r\n")) == expected
+
+
+@both
+@given(st.data(), st.sampled_from(["", "0", "null", "[]", '"', "\\ud800", "9" * 5000, "../", "\\n"]))
+def test_a_file_damaged_anywhere_is_read_or_refused_with_a_hint(tmp_path_factory, kind, data, noise):
+    text, expected, read = READERS[kind]
+    start, end = data.draw(st.sampled_from([word.span() for word in re.finditer(r"[\w./-]+", text)]))
+    (path := tmp_path_factory.getbasetemp() / "damaged.json").write_text(text[:start] + noise + text[end:])
+    try:
+        assert type(read(str(path))) is type(expected)
+    except (BadInput, Refusal) as error:
+        assert error.hint and len(error.message) < 500
+
+
+@both
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
         (lambda text: text[: len(text) // 2], "not a whole"),
-        (lambda text: "", "not a whole"),
-        (lambda text: b"\x1f\x8b\x08\x00\xff\xfe", "not a whole"),
-        (lambda text: "[" * 10**5, "not a whole"),
-        (lambda text: '{"name": "left-pad"}', "is not a cudawizard"),
-        (lambda text: PLAN_TEXT if text == SNAPSHOT_TEXT else SNAPSHOT_TEXT, "is not a cudawizard"),
+        (lambda text: "", "it is empty"),
+        (lambda text: gzip.compress(text.encode()), "is compressed"),
+        (lambda text: '{"a":' * 10**5, "not a whole"),
+        (lambda text: export(sample_plan(), MACHINE, "sh"), "it is not a JSON object"),
+        (lambda text: '{"name": "left-pad"}', "it is other JSON"),
+        (lambda text: PLAN_TEXT if text == SNAPSHOT_TEXT else SNAPSHOT_TEXT, ": it is a "),
         (lambda text: text.replace('"schema": 1', '"schema": 2'), "later cudawizard"),
         (lambda text: text.replace('"schema": 1', '"schema": 1, "run": "x"'), "unknown field `run`"),
-        (lambda text: text + " " * MOST_BYTES, "larger than 20.0 MB"),
+        (lambda text: text + " " * MOST_JSON_BYTES, "larger than 20.0 MB"),
     ],
 )
 def test_a_torn_foreign_or_oversized_file_is_refused(kind, spoil, words, saved):

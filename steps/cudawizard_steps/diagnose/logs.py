@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from cudawizard_steps.errors import BadInput
+from cudawizard_steps.host.documents import encoding_of, require_text
 
 MOST_BYTES = 256 * 10**6
 
@@ -21,8 +22,6 @@ _NAMES = string.ascii_letters.encode() + b"+/_"
 _MASK = bytes.maketrans(_NAMES, b"a" * len(_NAMES))
 _TROUBLE = re.compile(rb"error(?<!-werror)|fa(?:il|tal)|not? |n't|un(?:able|def|known|supp)|mis(?:sing|match)")
 _ERROR_CODE = re.compile(r"(?:err(?:or)?|fail(?:ed|ure)|returned|code|result|architecture '\w+_)\W{0,4}\d|cuinit")
-_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
-_PICTURES = (b"\x89PNG", b"\xff\xd8\xff")
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\(B)")
 # Pasting often loses the escape character, or spells it out.
 _SPELLED_COLOUR = re.compile(r"\[(?:\d[\d;]{0,20}m|m(?![a-z])|K(?![a-z]))")
@@ -115,12 +114,9 @@ def _pieces(source: str | BinaryIO) -> Iterator[str]:
         yield from (newlines.decode(piece.replace("\x00", "")) for piece in pieces)
         return
     block, total = source.read(_PAGE), 0
-    if block.startswith(_COMPRESSED):
-        raise BadInput("not-a-log", "This is a compressed file.", hint="Unpack it: zcat FILE | cudawizard explain")
-    if block.startswith(_PICTURES):
-        raise BadInput("not-a-log", "This is a picture.", hint="Give the text of the error, not a screenshot.")
-    is_utf16 = block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    decoder = codecs.getincrementaldecoder("utf-16" if is_utf16 else "utf-8")(errors="replace")
+    require_text(block, "The log", "not-a-log")
+    # Zeros tell nothing of the encoding here: a log that was rotated while open starts with a run of them.
+    decoder = codecs.getincrementaldecoder(encoding_of(block.replace(b"\0", b"")))(errors="replace")
     while block:
         if (total := total + len(block)) > MOST_BYTES:
             raise too_large("The log")

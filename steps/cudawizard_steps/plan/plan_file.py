@@ -8,24 +8,20 @@ from cudawizard_steps.model.actions import ChangePackages, DownloadPackages, Ins
 from cudawizard_steps.model.machine import Machine
 from cudawizard_steps.model.plan import Plan, Step
 from cudawizard_steps.model.request import KEEP, Request
+from cudawizard_steps.model.saved import MAKE_AGAIN, damaged, open_saved
 from cudawizard_steps.model.snapshot import MASKED_BASIS, MASKED_MARK
 from cudawizard_steps.model.words import without_credentials
 from cudawizard_steps.plan.basis import basis_of, differences
 from cudawizard_steps.plan.options import validated
 
-_AGAIN = "Make a new one with `cudawizard plan --format json`."
+_AGAIN = MAKE_AGAIN["plan"]
 
 
 def parse_plan(text: str, name: str) -> Plan:
     try:
-        document = msgspec.json.decode(text)
-        if not (isinstance(document, dict) and {"schema", "request", "steps"} <= document.keys()):
-            raise BadInput("bad-plan", f"{name} is not a cudawizard plan.", hint=_AGAIN)
-        if isinstance(document["schema"], int) and document["schema"] > 1:
-            raise BadInput("bad-plan", f"{name} was written by a later cudawizard.", hint="Upgrade cudawizard.")
-        plan = msgspec.convert(document, Plan)
-    except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
-        raise BadInput("bad-plan", f"{name} is not a whole plan: {error}.", hint=_AGAIN) from error
+        plan = msgspec.convert(open_saved(text, name, "plan"), Plan)
+    except msgspec.ValidationError as error:
+        raise damaged("plan", name, error) from error
     if plan.kind != "install" or plan.as_user or any("\0" in path for path in plan.request.local_repos):
         raise BadInput("bad-plan", f"{name} is not a plan to install something.", hint=_AGAIN)
     if not plan.checked:

@@ -11,17 +11,15 @@ from cudawizard_steps.apt.deb822 import stanzas
 from cudawizard_steps.apt.pins import parse_pins
 from cudawizard_steps.apt.sources import parse_sources
 from cudawizard_steps.catalog.systems import system_table
-from cudawizard_steps.errors import BadInput
 from cudawizard_steps.host.documents import read_json_text
 from cudawizard_steps.model.layout import SOURCES_FILE
 from cudawizard_steps.model.machine import AptState
+from cudawizard_steps.model.saved import damaged, open_saved
 from cudawizard_steps.model.snapshot import Snapshot
 from cudawizard_steps.snapshot.status import solver_fields
 from cudawizard_steps.snapshot.taking import CONTROL_CHARACTERS
 
-MOST_BYTES = 20 * 10**6
 MOST_SOURCES = 500
-_AGAIN = "Make it again on that machine with `cudawizard snapshot -o FILE`, and copy it whole."
 
 _FORMS = {
     "architecture": r"[a-z][a-z0-9-]{0,30}",
@@ -40,20 +38,11 @@ _FORMS = {
 
 
 def load_snapshot(path: str) -> Snapshot:
-    return parse_snapshot(read_json_text(path, MOST_BYTES), path)
-
-
-def parse_snapshot(text: str, name: str) -> Snapshot:
+    document = open_saved(read_json_text(path), path, "snapshot")
     try:
-        document = msgspec.json.decode(text)
-        if not (isinstance(document, dict) and document.get("kind") == "snapshot"):
-            raise BadInput("bad-snapshot", f"{name} is not a cudawizard snapshot.", hint=_AGAIN)
-        if isinstance(document.get("schema"), int) and document["schema"] > 1:
-            raise BadInput("bad-snapshot", f"{name} was written by a later cudawizard.", hint="Upgrade cudawizard.")
         return _checked(msgspec.convert(document, Snapshot), document)
-    except (msgspec.MsgspecError, RecursionError, ValueError) as error:
-        detail = CONTROL_CHARACTERS.sub("?", str(error)[:200])
-        raise BadInput("bad-snapshot", f"{name} is not a whole, sound snapshot: {detail}.", hint=_AGAIN) from error
+    except (msgspec.ValidationError, RecursionError, ValueError) as error:
+        raise damaged("snapshot", path, error) from error
 
 
 def _checked(snapshot: Snapshot, document: Any) -> Snapshot:
@@ -115,14 +104,15 @@ def _values(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
 def _reread(apt: AptState) -> AptState:
     """Sources and pins are read from the files again, since a plan edits those by line number."""
     gone = {source.uri for source in apt.sources if source.folder_missing}
-    lists = {path: text for path, text in apt.files.items() if path.startswith(SOURCES_FILE)}
+    files = sorted(apt.files.items())  # apt's order, whatever a formatter did to the keys.
+    lists = {path: text for path, text in files if path.startswith(SOURCES_FILE)}
     if sum(map(_most_entries, lists.values())) > MOST_SOURCES:
         raise ValueError(f"it has more than {MOST_SOURCES} sources")
     sources = [source for path, text in lists.items() for source in parse_sources(path, text)]
     return replace(
         apt,
         sources=tuple(replace(source, folder_missing=source.uri in gone) for source in sources),
-        pins=tuple(pin for path, text in apt.files.items() if path not in lists for pin in parse_pins(path, text)),
+        pins=tuple(pin for path, text in files if path not in lists for pin in parse_pins(path, text)),
     )
 
 

@@ -10,11 +10,9 @@ from cudawizard_steps.errors import ExitCode, Refusal
 from cudawizard_steps.host.documents import read_json_text
 from cudawizard_steps.plan.plan_file import parse_plan, require_same_machine, require_same_steps, ungranted
 
-_MOST_BYTES = 20 * 10**6
-
 
 def run(args: Namespace) -> ExitCode:
-    saved = parse_plan(read_json_text(args.file, _MOST_BYTES), args.file)
+    saved = parse_plan(read_json_text(args.file), args.file)
     # Before anything that the file names is fetched or opened.
     if options := ungranted(saved.request, request_from(args)):
         output.tell(text("This plan relies on:\n" + "\n".join(f"  {option}" for option in options)))

@@ -7,7 +7,8 @@ import pickle
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from typing import BinaryIO
+from io import BufferedReader
+from typing import cast
 
 from cudawizard import output
 from cudawizard_steps.catalog.causes import cause_table
@@ -95,16 +96,17 @@ def _read(path: str | None) -> Reading:
             raise BadInput("cannot-read", "Standard input is closed.", hint=hint)
         if sys.stdin.isatty():
             print("Paste the error, then press Ctrl+D on an empty line.", file=sys.stderr)
-            return read_log(
-                sys.stdin.buffer.read().decode(errors="replace")
-            )  # One Ctrl+D ends a terminal's input once.
-        return _read_stream(sys.stdin.buffer, "The input")
+            pasted = sys.stdin.buffer.read()  # At once, since one Ctrl+D ends a terminal's input once.
+            return read_log(pasted.decode(errors="replace"))
+        return _read_stream(cast(BufferedReader, sys.stdin.buffer), "The input")
     except OSError as error:
-        name = (path or "-") if len(path or "") < 200 else "that name"
+        name = "standard input" if path is None else path if 0 < len(path) < 200 else "that name"
         raise BadInput("cannot-read", f"Cannot read {name}: {error.strerror}.", hint=hint) from error
 
 
-def _read_stream(stream: BinaryIO, name: str) -> Reading:
+def _read_stream(stream: BufferedReader, name: str) -> Reading:
     if os.fstat(stream.fileno()).st_size > MOST_BYTES:
         raise too_large(name)
+    if not stream.peek(1):
+        print(f"{name} is empty. Errors go to stderr, so keep that too: COMMAND 2>&1", file=sys.stderr)
     return read_log(stream)
