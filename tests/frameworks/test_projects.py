@@ -26,6 +26,23 @@ def found(folder, files, **environ):
 
 JULIA_PACKAGES = {"CUDA": "5.8.5", "Reactant": "0.2.280", "Reactant_jll": "0.0.405+0"}
 MANIFEST = "".join(f'[[deps.{name}]]\nversion = "{version}"\n' for name, version in JULIA_PACKAGES.items())
+TORCH = Framework("pytorch", "2.4.0", build="12.1")
+INDEX = "https://a/whl/cu121"
+WHEEL = "torch-2.4.0%2Bcu121-cp310-cp310-linux_x86_64.whl"
+TORCH_REQUIREMENTS = [
+    f"torch @ {INDEX}/{WHEEL}#sha256=ab\n",
+    f"{INDEX}/{WHEEL}\n",
+    "./wheels/torch-2.4.0+cu121-cp310-cp310-linux_x86_64.whl\n",
+    f"-i {INDEX}\n--extra-index-url https://a/whl/cpu\ntorch\t( == 2.4.0 ) --index-url https://a/whl/cu118\n",
+    "torch==2.0.1+cu118; python_version < '3.9'\ntorch==2.4.0+cu121; python_version >= '3.9'\n",
+    "torch==2.6.0+cu124; sys_platform == 'darwin' or os_name == 'nt'\ntorch==2.4.0+cu121\n",
+    "-c https://a/constraints.txt\nnumpy>=1.2<3,\nsix==${SIX}\ntorch==2.4.0+cu121\n",
+]
+TORCH_IN_POETRY = [
+    '"=2.4.0+cu121"',
+    f'{{ url = "{INDEX}/{WHEEL}" }}',
+    '[{ version = "2.6.0+cu124", platform = "win32" }, { version = "2.4.0+cu121", platform = "linux" }]',
+]
 PROJECTS = [
     ({"mix.lock": mix_lock("0.9.2", "0.8.0")}, [Framework("exla", "0.9.2", core="0.8.0")]),
     (
@@ -85,6 +102,11 @@ PROJECTS = [
         {"requirements.txt": "torch==2.8.0\n", "setup.py": "CUDAExtension('a')\n"},
         [Framework("pytorch", "2.8.0", "extensions")],
     ),
+    *(({"requirements.txt": text}, [TORCH]) for text in TORCH_REQUIREMENTS),
+    ({"requirements.txt": "torch\n-c pins.txt\n", "pins.txt": "jax==0.6.2\ntorch==2.4.0+cu121\n"}, [TORCH]),
+    ({"requirements-cpu.txt": "torch==2.4.0+cpu\n", "requirements-gpu.txt": "torch==2.4.0+cu121\n"}, [TORCH]),
+    *(({"pyproject.toml": f"[tool.poetry.dependencies]\ntorch = {wish}\n"}, [TORCH]) for wish in TORCH_IN_POETRY),
+    ({"pyproject.toml": f'[project]\ndependencies = ["torch==2.4.0"]\n[tool.uv]\nindex-url = "{INDEX}"\n'}, [TORCH]),
     ({"CMakeLists.txt": 'PROJECT(a DESCRIPTION "b (c)"\n  LANGUAGES CXX CUDA)\n'}, [Framework("cmake")]),
     ({"CMakeLists.txt": "find_package(CUDAToolkit)\n"}, [Framework("cmake")]),
     ({"CMakeLists.txt": 'project(a DESCRIPTION "no CUDA here" LANGUAGES C)\n# enable_language(CUDA)\n'}, []),
@@ -116,7 +138,15 @@ def test_projects_read_the_same_however_they_are_saved(tmp_path, files, framewor
         ("poetry.lock", "package = 3\n", "Expected `array`"),
         ("Manifest.toml", "[[deps.CUDA]]\nversion = 5\n", "entry of CUDA"),
         ("requirements.txt", "jax\ntorch=2.1\n", "line 2 is not a requirement"),
-        ("uv.lock", "\0\1", "not a text file"),
+        ("requirements.txt", "jax \\\n --hash=a\ntorch==2.4.0 jax==0.6\n", "line 3 is not a requirement"),
+        ("requirements.txt", "torch==2,4\n", "line 1 is not a requirement"),
+        ("requirements.txt", "jax\n-r gpu.txt\n", "line 2 includes gpu.txt, which is not there"),
+        pytest.param("requirements.txt", "a" + " " * 10**6 + "b", "line 1 is not a requirement", id="blanks"),
+        pytest.param("requirements.txt", "a" + ">1 " * 600 + "b", "line 1 is not a requirement", id="clauses"),
+        pytest.param("requirements.txt", "a\n" * 20_001, "more than 20000 requirements", id="endless"),
+        pytest.param("mix.lock", '%{"' + '\\"' * 10**5, "line 1 is never closed", id="quotes"),
+        ("pyproject.toml", '[project]\ndependencies = ["torch=2.1"]\n', "is not a requirement: 'torch=2.1'"),
+        ("uv.lock", "\x7fELF\0\1", "not a text file"),
         pytest.param("uv.lock", "#" * 16_000_001, "larger than 16 MB", id="huge"),
     ],
 )
@@ -159,6 +189,12 @@ def test_a_bare_name_takes_its_version_from_the_current_folder(tmp_path, monkeyp
     assert [f.version for f in chosen_frameworks(host_with(), ["Bumblebee"], None)] == ["0.7.3"]
     assert chosen_frameworks(host_with(), ["exla=0.9"], None) == (Framework("exla", "0.9"),)
     assert chosen_frameworks(host_with(), [], None) == ()
+
+
+def test_a_named_requirements_file_is_the_one_that_counts(tmp_path):
+    write(tmp_path, {"requirements.txt": "torch==2.8.0\njax\n", "old gpu.txt": "torch==2.4.0+cu121\n"})
+    path = str(tmp_path / "old gpu.txt")
+    assert chosen_frameworks(host_with(), [], path) == (replace(TORCH, found_in=path),)
 
 
 def test_a_typed_version_beats_the_project(tmp_path):

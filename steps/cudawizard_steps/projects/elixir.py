@@ -9,7 +9,7 @@ from cudawizard_steps.model.frameworks import Framework
 from cudawizard_steps.model.versions import shorten
 from cudawizard_steps.projects.reading import malformed, read_text
 
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|#[^\n]*')
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|#[^\n]*')
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*"|[\[\]{}"]')
 _CLOSER = {"{": "}", "[": "]"}
 
@@ -22,7 +22,9 @@ def find_elixir(host: Host, folder: str, profile: Profile) -> Framework | None:
         if version is not None:
             return Framework(profile.name, version or None, found_in=path, core=core or None)
     path = posixpath.join(folder, "mix.exs")
-    if wish := re.search(rf'\{{\s*:{profile.name}\s*,\s*(?:"\s*(~>|==)?\s*(\d+\.\d+\.\d+)\s*")?', _code(host, path)):
+    if wish := re.search(
+        rf'\{{\s*:{profile.name}\s*,\s*(?:"\s*(~>|==)?\s*(\d+\.\d+\.\d+)(?:-[\w.]+)?\s*")?', _code(host, path)
+    ):
         version = shorten(wish[2], 2 if wish[1] == "~>" else 3) if wish[2] else None
         return Framework(profile.name, version, found_in=path)
     return None

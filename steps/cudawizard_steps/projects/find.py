@@ -17,10 +17,16 @@ from cudawizard_steps.projects.environments import active_environment, project_e
 from cudawizard_steps.projects.julia import find_julia
 from cudawizard_steps.projects.python import declared_inventories, recognise
 from cudawizard_steps.projects.reading import read_text
+from cudawizard_steps.projects.requirements import read_requirements
 
 
 def find_frameworks(host: Host, folder: str) -> tuple[Framework, ...]:
-    return _find(host, posixpath.abspath(folder), profiles())
+    """A file in place of the folder stands for it, and a requirements file then also for the project's others."""
+    path = posixpath.abspath(folder)
+    if host.kind(path) not in ("file", "executable"):
+        return _find(host, path, profiles())
+    is_requirements = path.endswith(".txt") and posixpath.basename(path) != "CMakeLists.txt"
+    return _find(host, posixpath.dirname(path), profiles(), path if is_requirements else None)
 
 
 def chosen_frameworks(host: Host, for_values: Sequence[str], project: str | None) -> tuple[Framework, ...]:
@@ -30,7 +36,7 @@ def chosen_frameworks(host: Host, for_values: Sequence[str], project: str | None
         open_ended = [profile_named(f.name) for f in typed if not (f.version or f.core)]
         found = _find(host, posixpath.abspath("."), open_ended) if open_ended else ()
     else:
-        found = find_frameworks(host, project_folder(host, project))
+        found = find_frameworks(host, _existing(host, project))
         if not (found or typed):
             hint = "Name the folder with the lock file or the requirements, or name a framework with --for."
             raise BadInput("no-framework", f"No framework that uses CUDA was found in {project}.", hint=hint)
@@ -41,18 +47,25 @@ def chosen_frameworks(host: Host, for_values: Sequence[str], project: str | None
 
 def project_folder(host: Host, project: str) -> str:
     """A file of the project stands for its folder."""
-    path = posixpath.abspath(project)
-    if not host.exists(path):
-        raise BadInput(
-            "no-project", f"There is no folder {project}.", hint="Give --project the folder of your project."
-        )
+    path = _existing(host, project)
     return path if host.kind(path) == "directory" else posixpath.dirname(path)
 
 
-def _find(host: Host, folder: str, wanted: Sequence[Profile]) -> tuple[Framework, ...]:
+def _existing(host: Host, project: str) -> str:
+    path = posixpath.abspath(project)
+    if host.kind(path) in (None, "other"):
+        hint = "Give --project the folder of your project."
+        raise BadInput("no-project", f"There is no folder {project}.", hint=hint)
+    return path
+
+
+def _find(host: Host, folder: str, wanted: Sequence[Profile], requirements: str | None = None) -> tuple[Framework, ...]:
     pythonic = [profile for profile in wanted if profile.python]
     found = {profile.name: _find_in_manifest(host, folder, profile) for profile in wanted}
-    inventories = declared_inventories(host, folder) if pythonic else []
+    if requirements:
+        inventories = [read_requirements(host, requirements)]
+    else:
+        inventories = declared_inventories(host, folder) if pythonic else []
     own = project_environment(host, folder)
     environment = (own or active_environment(host)) if pythonic else None
     installed = read_environment(host, environment) if environment else None

@@ -49,6 +49,6 @@ def _version(path: str, packages: dict[str, Any], name: str | None) -> str | Non
         raise malformed(path, f"the entry of {name} is not as Julia writes it ({error})") from error
     if not (entries and entries[0].version):
         return None
-    if not numbers(entries[0].version[:40]):
+    if not numbers(entries[0].version):
         raise malformed(path, f"the version of {name} is {entries[0].version[:40]!r}")
-    return shorten(entries[0].version[:40], 3)
+    return shorten(entries[0].version, 3)

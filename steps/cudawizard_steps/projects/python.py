@@ -1,6 +1,7 @@
 """Recognises a framework among Python packages."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -9,14 +10,19 @@ from cudawizard_steps.frameworks.names import build_in
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.frameworks import Framework
 from cudawizard_steps.model.versions import numbers, shorten
+from cudawizard_steps.projects.inventory import Inventory, PythonPackage
 from cudawizard_steps.projects.locks import read_lock
-from cudawizard_steps.projects.requirements import Inventory, PythonPackage, read_pyproject, read_requirements
+from cudawizard_steps.projects.pyproject import read_pyproject
+from cudawizard_steps.projects.requirements import read_requirements
+
+_NOT_FOR_CUDA = re.compile(r"cpu|mac|rocm")
 
 
 def declared_inventories(host: Host, folder: str) -> list[Inventory]:
     """The most exact first."""
     names = host.list_directory(folder)
-    requirements = sorted((name for name in names if fnmatchcase(name, "requirements*.txt")), key=len)
+    requirements = [name for name in names if fnmatchcase(name, "requirements*.txt")]
+    requirements.sort(key=lambda name: (bool(_NOT_FOR_CUDA.search(name)), len(name)))
     return [
         *(read_lock(host, posixpath.join(folder, name)) for name in ("uv.lock", "poetry.lock") if name in names),
         *(read_requirements(host, posixpath.join(folder, name)) for name in requirements),

@@ -1,12 +1,12 @@
 """Reads a project's files, and says what is wrong with one that cannot be read."""
 
-import codecs
 from typing import TypeVar
 
 import msgspec
 
 from cudawizard_steps.errors import BadInput
 from cudawizard_steps.host.base import Host
+from cudawizard_steps.host.documents import encoding_of
 
 Shape = TypeVar("Shape")
 
@@ -29,8 +29,7 @@ def read_text(host: Host, path: str) -> str | None:
         raise BadInput("bad-project-file", f"Cannot read {path}: permission denied.", hint="Make it readable for you.")
     if len(content) > LARGEST_MEGABYTES * 10**6:
         raise malformed(path, f"it is larger than {LARGEST_MEGABYTES} MB")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # What `pip freeze >` writes in PowerShell.
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = content.decode(encoding_of(content), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         raise malformed(path, "it is not a text file")
     if (start := f"\n{text}".find("\n<<<<<<< ")) >= 0:
