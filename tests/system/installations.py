@@ -26,6 +26,11 @@ TOOLS = {
     "pip": ("", "$PIP install --user $SOURCE", "$PIP uninstall --yes cudawizard"),
     "clone": ("mkdir -p .local/bin", f"ln -s ~/clone/wizard/start {PROGRAM}", f"rm -rf clone {PROGRAM}"),
 }
+UPGRADES = {
+    "uv": "uv tool install --no-index --python $PYTHON --reinstall $SOURCE",
+    "pipx": "pipx install --backend pip --force $SOURCE",
+    "pip": "$PIP install --user --force-reinstall $SOURCE",
+}
 _MAKE_REPOSITORY = """
     mkdir clone; cd clone; tar --extract --strip-components=1 --exclude=PKG-INFO --file /opt/dist/*.tar.gz
     git init --quiet; git add .; git -c user.name=alice -c user.email=alice@lab commit --quiet --message=release
@@ -65,7 +70,9 @@ class Installation:
 
 
 def _python(version):
-    return conda_prefix("python", f"python={version}", "pip")
+    prefix = conda_prefix("python", f"python={version}", "pip")
+    (prefix / "bin/python3").chmod(0o755)  # conda leaves it writable by its group, which pipx rightly distrusts.
+    return prefix
 
 
 @functools.cache

@@ -6,8 +6,8 @@ import pytest
 
 from tests.lab.layers import PASSWORD
 from tests.support.release import build_release
-from tests.system.checks import active, exits, ok
-from tests.system.installations import NEWEST, OLDEST, PROGRAM, SYSTEM, Installation
+from tests.system.checks import active, exits, ok, said
+from tests.system.installations import NEWEST, OLDEST, PROGRAM, SYSTEM, UPGRADES, Installation
 
 # The names of a project, of our packages, of their dependencies and of Python itself.
 CLASHING = (
@@ -19,7 +19,7 @@ WAYS = [
     *itertools.product(("uv", "pip"), ["wheel"], [SYSTEM]),  # pipx needs python3-venv, which the lab lacks.
     ("clone", "git", OLDEST),
 ]
-USUAL = ("uv", "git", OLDEST)
+USUAL = ("uv", "wheel", OLDEST)
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +84,7 @@ def test_the_oldest_dependencies_that_are_allowed_do_the_work(lab, release):
 
 @pytest.mark.parametrize("tool", ["uv", pytest.param("pipx", marks=pytest.mark.thorough)])
 def test_run_under_sudo_it_stays_alices_to_remove(lab, release, tool):
-    installation = Installation(lab, release, tool, "wheel", NEWEST)
+    installation = Installation(lab, release, tool, "wheel", OLDEST)
     m = installation.machine
     m.write("/etc/sudoers.d/alice", "alice ALL=(ALL) NOPASSWD: ALL\n")
     assert "command not found" in exits(1, installation.shell("sudo cudawizard --version"))
@@ -109,3 +109,33 @@ def test_a_clone_starts_whatever_befell_it(lab, release):
     starts("cp -a clone copy; echo 'raise SystemExit(9)' > clone/wizard/cudawizard/cli.py; copy/wizard/start")
     starts("mv copy 'moved copy'; CDPATH=. 'moved copy/wizard/start'")
     removal_leaves_nothing(installation)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("tool", UPGRADES)
+def test_an_upgrade_brings_a_new_commit_of_the_same_version(lab, release, tool):
+    installation = Installation(lab, release, tool, "git", NEWEST)
+    installation.shell(
+        """cd clone; sed -i 's/Get CUDA working/Newer words/' wizard/cudawizard/arguments.py
+        git -c user.name=alice -c user.email=alice@lab commit --quiet --all --message=newer""",
+        check=True,
+    )
+    ok(installation.shell(UPGRADES[tool]))
+    assert "Newer words" in ok(installation.shell("cudawizard --help"))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("tool", ["uv", "pip"])
+def test_a_home_that_root_cannot_read_is_refused_before_any_change(lab, release, tool):
+    installation = Installation(lab, release, tool, "wheel", SYSTEM)
+    m = installation.machine
+    m.write("/etc/sudoers.d/alice", "alice ALL=(ALL) NOPASSWD: ALL\n")
+    m.run("chmod", "700", "/home/alice", check=True)
+    start = m.state()
+    # Without these two capabilities root meets the home as it does one on NFS.
+    alice = "setpriv --bounding-set=-dac_override,-dac_read_search --reuid=alice --regid=alice --init-groups"
+    result = m.run("sh", "-c", f"{alice} {PROGRAM} {install_command(m)}", env={"HOME": "/home/alice"}, cwd="/")
+    assert result.returncode == 3
+    assert "cudawizard cannot start as root" in said(result)
+    assert "Traceback" not in said(result)
+    assert m.state() == start

@@ -65,4 +65,5 @@ def _cut_short(ready: bool, began: bool, errors: str) -> RunEnded:
         problem = Problem("worker-died", "The process that does the work was cut off.", evidence=errors)
         return RunEnded("failed" if began else "refused", changed=began, problem=problem)
     hint = "root must be able to read cudawizard and its Python. Install it outside a private or network home."
-    return RunEnded("refused", False, Problem("worker-cannot-start", "cudawizard cannot start as root.", hint, errors))
+    cause = errors.splitlines()[-1] if "Traceback" in errors else errors
+    return RunEnded("refused", False, Problem("worker-cannot-start", "cudawizard cannot start as root.", hint, cause))
