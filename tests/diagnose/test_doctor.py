@@ -7,11 +7,15 @@ from cudawizard_steps.detect.machine import detect
 from cudawizard_steps.diagnose.doctor import findings
 from cudawizard_steps.diagnose.evidence import gather
 from cudawizard_steps.diagnose.explain import explain
+from cudawizard_steps.diagnose.fixes import fix_plan
+from cudawizard_steps.environment.variables import environment_for
 from cudawizard_steps.host.base import Completed
 from cudawizard_steps.host.recorded import RecordedHost, Recording
+from cudawizard_steps.host.user import User
 from cudawizard_steps.model.diagnosis import Evidence
 from cudawizard_steps.model.frameworks import Framework
 from cudawizard_steps.model.nvml import NvmlAnswer, NvmlDevice
+from cudawizard_steps.shells.home import Home
 
 KERNEL, DRIVER, ROOT, HOME = "6.8.0-50-generic", "560.35.03", "/usr/local/cuda-12.6", "/home/ada"
 LIBS, CARD = "/usr/lib/x86_64-linux-gnu", "/sys/bus/pci/devices/0000:01:00.0"
@@ -284,3 +288,35 @@ def test_a_missing_library_is_looked_for_where_the_loader_does_not(w):
     assert cause.machine == "confirmed" and commands(cause)[0].startswith(f"export LD_LIBRARY_PATH={ROOT}/lib64")
     w.library("libcudart.so.12", f"{LIBS}/libcudart.so.12.6.77")
     assert explain(log, *w.look()).causes[0].machine == "not-found"
+
+
+def fixes(w, causes=None):
+    home = Home(User("ada", 1000, 1000, HOME, "/bin/bash"), {}, w.files.get, lambda path: False)
+    return fix_plan(*w.look(), w.findings(), home, causes)
+
+
+def test_a_fix_covers_the_faults_that_were_counted_or_the_causes_that_were_explained(w):
+    w.links.clear()  # XLA would not find libdevice now, but nobody here has XLA.
+    assert summary(w) == [("nvcc-not-found", "warning"), ("libdevice-not-found", "note")]
+    assert fixes(w).steps[0].title == "Correct PATH"
+    assert fixes(w, ["libdevice-not-found"]).steps[0].title == "Correct XLA_FLAGS"
+    assert fixes(w, ["disk-full"]).steps == ()
+
+
+@pytest.mark.parametrize(("version", "stale"), [("0.7.3", "cuda12"), ("0.9.2", "cuda120")])
+def test_doctor_its_fix_and_env_give_one_rebuild_command(w, version, stale):
+    w.uses("exla", version)
+    w.export("XLA_TARGET", stale)
+    machine, _ = w.look()
+    rebuild = environment_for(machine, machine.active_toolkit, w.frameworks, {}).advice[0].command
+    assert commands(next(finding for finding in w.findings() if finding.id == "cpu-only-build"))[-1] == rebuild
+    assert [advice.command for advice in fixes(w).advice] == [rebuild]
+
+
+def test_a_hint_to_write_the_variables_keeps_those_of_the_frameworks(w):
+    w.environ["PATH"] = "/usr/bin"
+    assert commands(w.findings()[0])[-1] == "cudawizard env --write"
+    w.uses("exla", "0.9.2")
+    w.uses("jax", variant="local")
+    finding = next(finding for finding in w.findings() if finding.id == "nvcc-not-found")
+    assert commands(finding)[-1] == "cudawizard env --for exla=0.9.2 --for jax-local --write"

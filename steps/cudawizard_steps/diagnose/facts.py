@@ -10,9 +10,10 @@ from cudawizard_steps.catalog.toolkits import toolkit_table
 from cudawizard_steps.diagnose.probes.toolkits import LIBDEVICE, toolkit_in_use
 from cudawizard_steps.environment.compiler import older_compiler
 from cudawizard_steps.environment.layout import is_split, libdevice_root, program_folder
-from cudawizard_steps.frameworks.advice import advice_for, choose_bundled
+from cudawizard_steps.frameworks.advice import advice_for, advice_rules, choose_bundled
 from cudawizard_steps.frameworks.blanks import Place, blanks_for, fill
 from cudawizard_steps.frameworks.demand import Demand, demand_of
+from cudawizard_steps.frameworks.options import for_options
 from cudawizard_steps.model.diagnosis import Evidence, Remedy
 from cudawizard_steps.model.frameworks import Framework
 from cudawizard_steps.model.layout import ACTIVE_LINK
@@ -34,7 +35,8 @@ def known(**facts: str | int | bool | None) -> Facts:
 
 
 def remedies(cause: Cause, facts: Mapping[str, str]) -> tuple[Remedy, ...]:
-    plain: defaultdict[str, str | None] = defaultdict(lambda: None, {"sudo": "", **facts})
+    usual = {"sudo": "", "env_options": "", "exla_rebuild": _exla_rebuild(Framework("exla"))}
+    plain: defaultdict[str, str | None] = defaultdict(lambda: None, {**usual, **facts})
     quoted = plain | {name: shlex.quote(value) for name, value in facts.items() if name in _PATHS}
     rules = (rule for rule in cause.fix if rule.holds(set(facts)))
     filled = ((fill(rule.text, plain), fill(rule.command, quoted)) for rule in rules)
@@ -44,7 +46,7 @@ def remedies(cause: Cause, facts: Mapping[str, str]) -> tuple[Remedy, ...]:
 def machine_facts(machine: Machine, evidence: Evidence) -> Facts:
     toolkit, driver = toolkit_in_use(machine), machine.driver
     newest = next((toolkit for toolkit in machine.toolkits if toolkit.nvcc), None)
-    place = Place(machine, toolkit.release if toolkit else None)
+    place, frameworks = Place(machine, toolkit.release if toolkit else None), evidence.project.frameworks
     with_libdevice = {f"{files.path}/{LIBDEVICE}" for files in evidence.toolkits if files.libdevice}
     facts = known(
         driver=driver.version if driver else None,
@@ -55,6 +57,8 @@ def machine_facts(machine: Machine, evidence: Evidence) -> Facts:
         libdevice_root=libdevice_root(machine, toolkit, {*with_libdevice, *evidence.existing}.__contains__),
         link=ACTIVE_LINK not in evidence.existing and ACTIVE_LINK,
         newest_bin=program_folder(newest) if newest else None,
+        env_options=bool(frameworks) and f" {for_options(frameworks)}",
+        exla_rebuild=next((_exla_rebuild(each) for each in frameworks if each.name == "exla"), None),
     )
     return facts | (_toolkit_facts(place, toolkit, evidence) if toolkit else {})
 
@@ -73,6 +77,13 @@ def _toolkit_facts(place: Place, toolkit: Toolkit, evidence: Evidence) -> Facts:
         newest_gcc=(files.newest_gcc if files else None) or (release.newest_gcc if release else None),
         older_compiler=compiler.path if compiler else None,
     )
+
+
+def _exla_rebuild(framework: Framework) -> str | None:
+    """As `env` gives it: the command depends on the release."""
+    demand = demand_of(framework)
+    rules = advice_rules(demand, demand.builds[0])
+    return next((rule.command for rule in rules if rule.command.startswith("mix ")), None)
 
 
 def reinstall_command(toolkit: Toolkit, part: str) -> str:

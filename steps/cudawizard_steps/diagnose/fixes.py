@@ -1,53 +1,92 @@
 """From findings to ordinary plans: one that needs no root, and one that does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from cudawizard_steps.catalog.causes import cause_table
+from cudawizard_steps.diagnose.facts import known, remedies
 from cudawizard_steps.diagnose.probes.toolkits import toolkit_in_use
+from cudawizard_steps.diagnose.reading import roots_among
 from cudawizard_steps.environment.compiler import compiler_variables
 from cudawizard_steps.environment.lists import list_variable, plain_variable
 from cudawizard_steps.environment.loader import LOADER_PATH
-from cudawizard_steps.errors import Refusal
-from cudawizard_steps.host.as_user import is_read_only, read_file
 from cudawizard_steps.host.live import LiveHost
-from cudawizard_steps.host.user import User, invoking_user
-from cudawizard_steps.model.actions import MakeLink, MovePath, WriteFile
+from cudawizard_steps.host.user import invoking_user
+from cudawizard_steps.model.actions import FinishDpkg, MakeLink, MovePath, WriteFile
 from cudawizard_steps.model.diagnosis import Evidence, Finding
 from cudawizard_steps.model.environment import Environment, Variable
+from cudawizard_steps.model.frameworks import Advice
 from cudawizard_steps.model.machine import Machine
 from cudawizard_steps.model.plan import Note, Plan, Step
 from cudawizard_steps.plan.repairs import repair_steps
 from cudawizard_steps.plan.steps import step
 from cudawizard_steps.shells.code import shell_code
+from cudawizard_steps.shells.home import Home, real_home
 from cudawizard_steps.shells.places import login_shell, shell_target
 
 _HEADER = "# Written by `cudawizard doctor --fix`. `cudawizard undo` takes it back.\n"
 _MARK = "# added by cudawizard doctor"
 _XLA_FLAG = "--xla_gpu_cuda_data_dir="
-# The rest of these fixes runs the project's own code, which is left to its owner.
-_LEFT_TO_DO = {"julia-gpu-artifact-missing": 2, "cpu-only-build": 1}
 
 
-def fix_plan(machine: Machine, evidence: Evidence, findings: Sequence[Finding]) -> Plan:
+def to_mend(findings: Sequence[Finding], causes: Collection[str] | None = None) -> list[Finding]:
+    """A note is no fault, unless an error has shown it to be: `causes` are the ids that a log was explained with."""
+    curable = [finding for finding in findings if finding.repair]
+    if causes is None:
+        return [finding for finding in curable if finding.severity != "note"]
+    roots = [root for cause in causes for root in roots_among(cause, curable) if root.severity == "error"]
+    return [finding for finding in curable if finding.id in causes or finding in roots]
+
+
+def fix_plan(
+    machine: Machine,
+    evidence: Evidence,
+    findings: Sequence[Finding],
+    home: Home | None = None,
+    causes: Collection[str] | None = None,
+) -> Plan:
     """The first of `fix_plans`, or a plan without steps."""
-    return next(iter(fix_plans(machine, evidence, findings)), Plan(kind="fix"))
+    return next(iter(fix_plans(machine, evidence, findings, home, causes)), Plan(kind="fix"))
 
 
-def fix_plans(machine: Machine, evidence: Evidence, findings: Sequence[Finding]) -> list[Plan]:
-    """The rootless plan first. It reads the user's profile, so this is for the live machine only."""
-    mine = [finding for finding in findings if finding.repair == "user"]
-    variables = [variable for finding in mine for variable in _variables(finding, machine, evidence)]
-    profile_steps, notes = _profile_steps(invoking_user(), variables) if variables else ([], [])
-    for finding in mine:
-        remaining = finding.fix[len(finding.fix) - _LEFT_TO_DO.get(finding.id, 0) :]
-        notes += [Note(f"Afterwards: {remedy.text}\n{remedy.command}".strip()) for remedy in remaining]
+def fix_plans(
+    machine: Machine,
+    evidence: Evidence,
+    findings: Sequence[Finding],
+    home: Home | None = None,
+    causes: Collection[str] | None = None,
+) -> list[Plan]:
+    """The rootless plan first. Without `home`, it is for the files of whoever runs this."""
+    chosen = to_mend(findings, causes)
+    mine = [finding for finding in chosen if finding.repair == "user"]
+    variables = corrections(machine, evidence, mine)
+    home = home or real_home(invoking_user(), LiveHost().environ)
+    profile_steps, notes = _profile_steps(home, variables) if variables else ([], [])
     own_steps = (*(each for finding in mine for each in _own_files(finding)), *profile_steps)
-    root_steps = repair_steps(machine) if any(finding.repair == "root" for finding in findings) else []
-    root_steps += [each for finding in mine for each in _system_files(finding)]
+    root_steps = (*_apt_steps(machine, chosen), *(each for finding in mine for each in _system_files(finding)))
+    afterwards = tuple(dict.fromkeys(advice for finding in mine for advice in _afterwards(finding)))
     plans = [
-        Plan(kind="fix", as_user=True, steps=own_steps, notes=tuple(dict.fromkeys(notes))),
-        Plan(kind="fix", steps=tuple(root_steps)),
+        Plan(kind="fix", as_user=True, steps=own_steps, notes=tuple(notes), advice=afterwards),
+        Plan(kind="fix", steps=root_steps),
     ]
     return [plan for plan in plans if plan.steps]
+
+
+def corrections(machine: Machine, evidence: Evidence, findings: Sequence[Finding]) -> list[Variable]:
+    mine = (finding for finding in findings if finding.repair == "user")
+    return [variable for finding in mine for variable in _variables(finding, machine, evidence)]
+
+
+def _afterwards(finding: Finding) -> list[Advice]:
+    """These steps run the project's own code, which is left to its owner."""
+    steps = remedies(cause_table().cause(finding.id), finding.facts | known(mended=True))
+    return [Advice("Afterwards", each.text, each.command) for each in steps if each not in finding.fix]
+
+
+def _apt_steps(machine: Machine, findings: Sequence[Finding]) -> list[Step]:
+    """Broken sources are mended together, since any one of them can stop apt."""
+    faults = {finding.id for finding in findings if finding.repair == "root"}
+    dpkg, sources = "dpkg-interrupted" in faults, bool(faults - {"dpkg-interrupted"})
+    return [each for each in repair_steps(machine) if (dpkg if isinstance(each.action, FinishDpkg) else sources)]
 
 
 def _links_lib64(finding: Finding) -> bool:
@@ -95,34 +134,25 @@ def _variables(finding: Finding, machine: Machine, evidence: Evidence) -> Iterat
             yield from compiler_variables(machine, toolkit, environ)
 
 
-def _profile_steps(user: User, variables: list[Variable]) -> tuple[list[Step], list[Note]]:
+def _profile_steps(home: Home, variables: list[Variable]) -> tuple[list[Step], list[Note]]:
     """A file of their own, so that neither this nor `env --write` overwrites the other. The user's lines stay."""
-    shell = login_shell(user)
-    target = shell_target(user, LiveHost().environ, shell)
+    shell = login_shell(home.user)
+    target = shell_target(home.user, home.environ, shell)
     path, line, activate = (
         text.replace(f"cudawizard/env.{shell}", f"cudawizard/fixes.{shell}")
         for text in (target.managed, target.line, target.activate)
     )
     code = shell_code(Environment(tuple(variables)), shell, reasons=True)
     names = " and ".join(dict.fromkeys(variable.name for variable in variables))
-    written, profile = _readable(user, path), _readable(user, target.profile)
-    steps, notes = [], [Note(f"New terminals will have it. For one that is open: {activate}")]
+    written, profile = home.read(path), home.read(target.profile)
+    steps, notes = [], [Note(f"New terminals will have it. For one that is open: `{activate}`")]
     if code not in (written or ""):
         action = WriteFile(path, f"{written or _HEADER}\n{code}", written)
         steps.append(step(f"Correct {names}", " ".join(dict.fromkeys(each.why for each in variables)), action))
     if line in (profile or ""):
         return steps, notes
-    if is_read_only(user, target.profile) or any("\udc80" <= character <= "\udcff" for character in profile or ""):
-        return steps, [Note(f"{target.profile} cannot be edited. Add this line to its end: {line}", warning=True)]
+    if home.is_read_only(target.profile) or any("\udc80" <= character <= "\udcff" for character in profile or ""):
+        return steps, [Note(f"{target.profile} cannot be edited. Add this line to its end: `{line}`", warning=True)]
     before = f"{profile}\n" if profile and not profile.endswith("\n") else profile or ""
     action = WriteFile(target.profile, f"{before}{line}  {_MARK}\n", profile)
     return [*steps, step(f"Load it from {target.profile}", "One line at the end, after your own.", action)], notes
-
-
-def _readable(user: User, path: str) -> str | None:
-    try:
-        return read_file(user, path)
-    except OSError as error:
-        raise Refusal(
-            "cannot-read", f"Cannot read {path}: {error.strerror}.", hint="Cure that and try again."
-        ) from error

@@ -33,12 +33,16 @@ def advice_for(choices: Sequence[Choice], place: Place) -> tuple[Advice, ...]:
     for demand, build in choices:
         blanks = blanks_for(demand, build, place)
         notes = [*_installing(demand, build, blanks)]
-        for rule in demand.profile.advice:
+        for rule in advice_rules(demand, build):
             text, command = fill(rule.text, blanks), fill(rule.command, blanks)
-            if _applies(rule, demand, build) and text and command is not None:
+            if text and command is not None:
                 notes.append((text, command))
         advice += [Advice(demand.profile.title, text, command) for text, command in notes]
     return tuple(dict.fromkeys(advice))
+
+
+def advice_rules(demand: Demand, build: Build) -> list[AdviceRule]:
+    return [rule for rule in demand.profile.advice if _applies(rule, demand, build)]
 
 
 def warnings_for(choices: Sequence[Choice], place: Place) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Everything that a front end asks of the engine, over one backend."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
@@ -29,6 +29,7 @@ from cudawizard_steps.plan.menu import Menu, menu_of
 from cudawizard_steps.plan.resume import plan_resume
 from cudawizard_steps.plan.safety import settle
 from cudawizard_steps.plan.undo import plan_undo, refresh_step, versions_to_bring_back
+from cudawizard_steps.shells.home import Home
 from cudawizard_steps.workbench.backend import Backend
 from cudawizard_steps.workbench.reboot import Reboot, note_verified, reboot_state
 from cudawizard_steps.workbench.running import Running
@@ -40,8 +41,9 @@ _NEED_THE_REPOSITORY = (RefreshIndexes, DownloadPackages, InstallPackageFile, Wr
 class Workbench:
     """Its methods block, and may be called from any thread."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, home: Home | None = None) -> None:
+        """`home` holds the profile that fixes go into, where that is not the real one."""
+        self.backend, self._home = backend, home
         self._turn = threading.RLock()  # There is one sandbox.
         self._known: tuple[Machine, Supplies] | None = None
         self._evidence: Evidence | None = None
@@ -70,10 +72,11 @@ class Workbench:
 
         return findings(self.machine, self.evidence(project))
 
-    def plan_fix(self, project: str | None) -> Plan:
+    def plan_fix(self, project: str | None, causes: Collection[str] | None = None) -> Plan:
+        """For every fault that can be mended, or only for these causes of an explained error."""
         from cudawizard_steps.diagnose.fixes import fix_plan
 
-        return self.check(fix_plan(self.machine, self.evidence(project), self.findings(project)))
+        return self.check(fix_plan(self.machine, self.evidence(project), self.findings(project), self._home, causes))
 
     def supply(self, request: Request) -> Supply:
         with self._turn:

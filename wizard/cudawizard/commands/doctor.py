@@ -3,13 +3,15 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from cudawizard import output
 from cudawizard_steps.detect.machine import detect
 from cudawizard_steps.diagnose.doctor import findings
 from cudawizard_steps.diagnose.evidence import gather_here
 from cudawizard_steps.errors import BadInput, ExitCode
 from cudawizard_steps.host.live import LiveHost
-from cudawizard_steps.model.diagnosis import Evidence, Finding
+from cudawizard_steps.model.diagnosis import Evidence, Finding, Remedy
 from cudawizard_steps.model.machine import Machine
 
 
@@ -18,7 +20,7 @@ def run(args: Namespace) -> ExitCode:
         raise BadInput("bad-usage", "--yes confirms a fix, and none was asked for.", hint="Add --fix.")
     machine, evidence = _examined(args)
     found = findings(machine, evidence)
-    report(found, as_json=args.json)
+    report([_being_fixed(each) for each in found] if args.fix and not args.json else found, as_json=args.json)
     return _fix(machine, evidence, found, yes=args.yes) if args.fix else exit_code(found)
 
 
@@ -36,6 +38,12 @@ def _examined(args: Namespace) -> tuple[Machine, Evidence]:
     return snapshot.machine, snapshot.evidence
 
 
+def _being_fixed(finding: Finding) -> Finding:
+    """Without the advice to run what is running."""
+    fix = (Remedy(each.text) if each.command == "cudawizard doctor --fix" else each for each in finding.fix)
+    return replace(finding, repair=None, fix=tuple(fix))
+
+
 def report(found: Sequence[Finding], *, as_json: bool) -> None:
     if as_json:
         print(output.json_document({"findings": found}), end="")
@@ -51,19 +59,19 @@ def exit_code(found: Sequence[Finding]) -> ExitCode:
 
 def _fix(machine: Machine, evidence: Evidence, found: Sequence[Finding], *, yes: bool) -> ExitCode:
     from cudawizard.commands.running import review_and_run
-    from cudawizard_steps.diagnose.fixes import fix_plans
+    from cudawizard_steps.diagnose.fixes import fix_plans, to_mend
 
-    plans = fix_plans(machine, evidence, found)
+    plans, mended = fix_plans(machine, evidence, found), to_mend(found)
     if not plans:
-        waiting = any(finding.repair for finding in found)
-        output.tell(
-            "\nThe fix is already written; open a new terminal."
-            if waiting
-            else "\nThere is nothing that --fix can mend."
-        )
+        if mended:
+            output.tell("\nThe fix is already written; open a new terminal.")
+        elif any(finding.repair for finding in found):
+            output.tell("\nA note is no fault, so --fix leaves it. If a framework fails on it, name that with --for.")
+        else:
+            output.tell("\nThere is nothing that --fix can mend.")
         return exit_code(found)
     for plan in plans:
         if (code := review_and_run(plan, yes=yes)) != ExitCode.OK:
             return code
-    mended = {finding.id for finding in found if finding.repair}
-    return exit_code([finding for finding in found if not finding.repair and finding.caused_by not in mended])
+    cured = {finding.id for finding in mended}
+    return exit_code([finding for finding in found if finding not in mended and finding.caused_by not in cured])

@@ -168,4 +168,4 @@ def _recipe(machine: Machine, evidence: Evidence) -> Iterator[Problem]:
             yield Problem("arch-dropped-by-toolkit", "warning", seen, known(architecture=dropped[0].value))
     if line := evidence.project.ptx_as_library:
         seen = [f"{line.file}, line {line.line}, makes PTX ({line.value}), and BinDeps expects a library of it."]
-        yield Problem("bindeps-unsatisfied", "error", seen)
+        yield Problem("bindeps-unsatisfied", "error", seen, known(julia=True))
