@@ -12,7 +12,7 @@ REQUEST = ("--cuda", "12.6", "--cudnn", "9.1.1")
 DOWN, ENTER, ESCAPE, TAB = "\x1b[B", "\r", "\x1b", "\t"
 TO_THE_VERSIONS = [("", "Three things", 3), (ENTER, "What do you want", 1), (ENTER, "recommended", 1)]
 FLOOD_SCRIPT = """#!/bin/sh
-for burst in $(seq 50); do seq -f "Unpacking line %g of burst $burst, as long as apt's lines are ..." 2000; sleep 0.1; done
+for burst in $(seq 50); do seq -f "Unpacking line %g of burst $burst, as long as apt's ..." 2000; sleep 0.1; done
 """
 
 

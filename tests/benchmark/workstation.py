@@ -22,7 +22,10 @@ _OWN_PACKAGES = 26  # What the lab's own toolkit and cuDNN bring.
 HERE = Path(__file__).parent
 _BULK_ADDRESS = ("127.0.0.1", 8081)
 _BULK_SOURCE = f"deb [signed-by={archives.KEYRING}] http://{_BULK_ADDRESS[0]}:{_BULK_ADDRESS[1]}/ bulk main\n"
-_PEER = "#!/usr/bin/python3\nimport sys\nsys.path.insert(0, '/opt/peer')\nfrom cuda_doctor.cli import main\nsys.exit(main())\n"
+_PEER = (
+    "#!/usr/bin/python3\nimport sys\nsys.path.insert(0, '/opt/peer')\n"
+    "from cuda_doctor.cli import main\nsys.exit(main())\n"
+)
 # The first component of CUDA 12.6 runs this when it is configured, if a benchmark has put the file there.
 FLOOD = "/run/lab/flood"
 _DESCRIPTION = "\n".join([" The long description, for the sake of its bulk."] * 6)

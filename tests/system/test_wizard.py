@@ -60,7 +60,7 @@ def test_story_one(lab):
     original_driver = driver(m)
     # Rows to move from the recommended toolkit, and the cuDNN row counted from the top.
     for (toolkit, cudnn), expected, release in zip(
-        ((2, 9), (-2, 6), (0, 7)), CUDNN_AFTER, ("12.2", "12.6", "12.6"), strict=True
+        ((2, 8), (-2, 5), (0, 6)), CUDNN_AFTER, ("12.2", "12.6", "12.6"), strict=True
     ):
         screen = wizard(m)
         to_versions(screen)
@@ -107,9 +107,9 @@ def test_ctrl_c_at_the_password_then_step_by_step_stop_and_resume_at_the_next_st
     assert m.state() == start
     confirm(screen, each=True)
     screen.wait_for("Step 1 of 7")
-    press(screen, "Right", "Enter")
-    screen.wait_for("Step 2 of 7")
     press(screen, "Enter")
+    screen.wait_for("Step 2 of 7")
+    press(screen, "Left", "Enter")
     screen.wait_for("Retry")
     screen.keys("q")
     assert screen.exit_code() == 1

@@ -107,7 +107,7 @@ def test_bad_usage_is_exit_2(argv, message, capsys):
 @synchronous
 async def test_jax_goes_from_the_error_to_the_fix():
     async with wizard(session_for("jax")) as user:
-        await user.see("1 fault found", "Review fixes")
+        await user.see("1 fault, explained below: XLA cannot find libdevice", "Review fixes")
         await user.choose("I have an error")
         await user.see("Searched for CUDA")
         await user.choose("Explain")

@@ -12,6 +12,7 @@ from cudawizard.commands.wizard import farewell
 from cudawizard.show.exports import export_lines
 from cudawizard.show.lessons import lessons
 from cudawizard.show.style import mask_with
+from cudawizard.tui.app import WizardApp
 from cudawizard_steps.demo.stories import story_named
 from cudawizard_steps.environment.lists import list_variable, plain_variable
 from cudawizard_steps.export.formats import FORMATS
@@ -140,3 +141,19 @@ async def test_a_plain_terminal_gets_only_ascii_and_no_colour(size, monkeypatch)
             colours = {colour for s in segments if s.style for colour in (s.style.color, s.style.bgcolor) if colour}
             assert all(len(set(colour.get_truecolor())) == 1 for colour in colours)
             await user.press(*keys)
+
+
+def test_a_crash_shows_no_private_detail(capsys):
+    def crash(*_):
+        unspoken = "never " + "printed"
+        raise RuntimeError(f"in {HOME} for https://me:hunter2@mirror/", len(unspoken))
+
+    mask_with(Masker("zelda_b", "hyrule", HOME).mask)
+    session = session_for()
+    session.bench.findings = crash
+    app = WizardApp(session)
+    app.run(headless=True)
+    report = capsys.readouterr().err
+    assert app.return_code == 1
+    assert "RuntimeError" in report and "in crash" in report
+    assert not [word for word in ("zelda_b", "hunter2", "never printed") if word in report]

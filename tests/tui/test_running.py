@@ -83,9 +83,9 @@ async def test_step_by_step_runs_only_what_was_approved():
         await user.press("enter")
         await user.choose("Step by step")
         await user.see("Step 1 of 8: Guard the driver")
-        await user.choose("Run this step")
-        await user.see("Step 2 of 8")
         await user.press("enter")
+        await user.see("Step 2 of 8")
+        await user.press("escape")
         await user.see("Stopped.", "✓ Guard the driver", "○ Trust", "Retry")
         user.app.page.go("detect")
         await user.see("Run 1 was stopped after 1 of 8 steps")
@@ -166,7 +166,7 @@ async def test_variables_are_copied_saved_and_kept(tmp_path, monkeypatch):
         await user.see("Keep these in your shell?")
         assert not (tmp_path / ".bashrc").exists()
         await user.choose("Make these changes")
-        await user.see("Written.")
+        await user.see("Written, for new terminals")
     assert "cudawizard/env.bash" in (tmp_path / ".bashrc").read_text()
 
 

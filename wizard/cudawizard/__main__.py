@@ -1,3 +1,3 @@
-from cudawizard.cli import main
+from cudawizard.launch import main
 
 raise SystemExit(main())

@@ -92,7 +92,11 @@ def build_parser() -> ArgumentParser:
 
 def _options(commands: dict[str, ArgumentParser]) -> None:
     def add(names: str, *flags: str, help: str, metavar: str | None = None, **more: object) -> None:
-        kind = {"metavar": metavar, "default": None} if metavar else {"action": "store_true", "default": False}
+        kind: dict[str, object] = (
+            {"metavar": metavar, "default": None} if metavar else {"action": "store_true", "default": False}
+        )
+        if metavar == "FILE":  # A shell leaves the ~ in --output=~/file.
+            kind["type"] = os.path.expanduser
         for name in names.split():
             commands[name].add_argument(*flags, help=help, **(kind | more))  # type: ignore[arg-type]
 
@@ -156,7 +160,12 @@ def _trust(group: Options) -> None:
     group.add_argument("--repo", metavar="URL", help="a mirror of NVIDIA's repositories")
     group.add_argument("--repo-fingerprint", metavar="FPR", help="trust this key in place of the pinned one")
     group.add_argument(
-        "--local-repo", dest="local_repos", metavar="FILE.deb", action="append", help="NVIDIA's offline repository"
+        "--local-repo",
+        dest="local_repos",
+        metavar="FILE.deb",
+        type=os.path.expanduser,
+        action="append",
+        help="NVIDIA's offline repository",
     )
     group.add_argument("--override-holds", action="store_true", help="move your held packages, disable pins in the way")
 
@@ -165,11 +174,15 @@ def _frameworks(group: Options) -> None:
     group.add_argument(
         "--for", dest="frameworks", metavar="NAME[=VERSION]", action="append", help="a framework, such as exla=0.9"
     )
-    group.add_argument("--project", metavar="DIR", help="read the frameworks from a project's files")
+    group.add_argument(
+        "--project", metavar="DIR", type=os.path.expanduser, help="read the frameworks from a project's files"
+    )
 
 
 def _machine(parser: ArgumentParser) -> None:
-    parser.add_argument("--machine", metavar="FILE", help="a snapshot, in place of this machine")
+    parser.add_argument(
+        "--machine", metavar="FILE", type=os.path.expanduser, help="a snapshot, in place of this machine"
+    )
 
 
 def _examples(command: str, examples: list[str]) -> str:

@@ -19,11 +19,11 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def show(renderable: "RenderableType") -> None:
-    console().print(renderable)
+    _print(console(), renderable)
 
 
 def tell(renderable: "RenderableType") -> None:
-    console(stderr=True).print(renderable)
+    _print(console(stderr=True), renderable)
 
 
 def json_document(record: object) -> str:
@@ -44,5 +44,19 @@ def as_text(renderable: "RenderableType") -> str:
 
     plain = Console(width=_PIPE_WIDTH, color_system=None, markup=False, highlight=False, emoji=False)
     with plain.capture() as capture:
-        plain.print(renderable)
-    return "".join(f"{line.rstrip()}\n" for line in capture.get().splitlines())
+        _print(plain, renderable)
+    return capture.get()
+
+
+def _print(target: "Console", renderable: "RenderableType") -> None:
+    """Without the padding at the ends of lines, and with commands whole, so that what is copied works."""
+    from rich.segment import Segment, Segments
+
+    from cudawizard.show.command import unbroken
+
+    printed: list[Segment] = []
+    for line in map(unbroken, target.render_lines(renderable, pad=False)):
+        if line is not None:
+            length = Segment.get_line_length([Segment("".join(segment.text for segment in line).rstrip())])
+            printed += [*Segment.adjust_line_length(line, length), Segment.line()]
+    target.print(Segments(printed), crop=False)

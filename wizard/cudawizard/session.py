@@ -1,6 +1,8 @@
 """The wizard's choices so far. Going back a page keeps them."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cudawizard.show.exports import export_lines
@@ -13,10 +15,10 @@ from cudawizard_steps.model.plan import Plan
 from cudawizard_steps.model.request import Request
 from cudawizard_steps.model.verification import Verification
 from cudawizard_steps.shells.places import login_shell
-from cudawizard_steps.workbench.bench import Workbench
 
 if TYPE_CHECKING:
     from cudawizard_steps.demo.bench import DemoBench
+    from cudawizard_steps.workbench.bench import Workbench
 
 Mode = Literal["LIVE", "DRY RUN", "DEMO"]
 Task = Literal["install", "resume", "undo", "fix"]
@@ -30,7 +32,7 @@ class PastRun(NamedTuple):
 
 @dataclass
 class Session:
-    bench: Workbench
+    engine: "Workbench | Callable[[], Workbench]"  # A function is called at first use, after the first frame.
     request: Request
     mode: Mode = "LIVE"
     project: str | None = None
@@ -43,6 +45,8 @@ class Session:
     versions_chosen: bool = False  # The request's versions are the wizard's, not the command line's.
     task: Task = "install"
     run: Run | None = None  # The one to resume.
+    causes: frozenset[str] = frozenset()  # Those to fix.
+    mended: frozenset[str] = frozenset()
     plan: Plan | None = None
     step_by_step: bool = False
     ended: RunEnded | None = None
@@ -62,12 +66,26 @@ class Session:
         demo = DemoBench(story_named(name))
         return cls(demo, demo.stage.request, "DEMO", None, presenting, USER, demo)
 
+    @cached_property
+    def bench(self) -> "Workbench":
+        return self.engine() if callable(self.engine) else self.engine
+
     @property
     def only_looks(self) -> bool:
         return self.mode == "DRY RUN"
 
     def review(self, task: Task, run: Run | None = None) -> None:
         self.task, self.run = task, run
+
+    def review_fix(self, causes: Iterable[str]) -> None:
+        self.review("fix")
+        self.causes = frozenset(causes)
+
+    def record(self, run: PastRun) -> None:
+        self.ended = run.ended
+        self.history.append(run)
+        if run.plan.kind in ("fix", "undo") and run.ended.outcome == "done":
+            self.mended = self.mended | self.causes if run.plan.kind == "fix" else frozenset()
 
     def afresh(self) -> "Session":
         """Without the choices, but with what has been done."""

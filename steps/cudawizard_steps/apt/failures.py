@@ -19,7 +19,7 @@ def check_refresh(output: str, required: tuple[str, ...]) -> list[str]:
         )
     if "list of sources could not be read" in output:
         slug = "apt-signed-by-conflict" if "Conflicting values" in output else "apt-sources-unreadable"
-        hint = "That entry is not NVIDIA's, so it is left to you: correct it or comment it out."
+        hint = "Correct that entry, or comment it out."
         raise Refusal(slug, "apt cannot read its source lists.", hint=hint, evidence=evidence)
     warnings = []
     for url, details in refresh_failures(output).items():
@@ -33,6 +33,9 @@ def simulation_refusal(output: str) -> Refusal:
     evidence = "\n".join(complaints(output)[:12]) or output[-600:]
     if is_out_of_space(output):
         return Refusal("disk-full", "The disk is full: apt cannot work.", hint="Free some space.", evidence=evidence)
+    if re.search(r"No priority|Invalid record in the preferences", output):
+        hint = "Correct it, or comment it out, in /etc/apt/preferences or /etc/apt/preferences.d."
+        return Refusal("apt-pins-unreadable", "apt cannot read one of its pins.", hint=hint, evidence=evidence)
     if re.search(r"Unable to locate package|was not found|has no installation candidate", output):
         hint = "Check that the distribution's own sources are enabled and can be reached."
         return Refusal(

@@ -9,6 +9,7 @@ from cudawizard_steps.model.record import Record
 from cudawizard_steps.model.request import Request
 
 PlanKind = Literal["install", "undo", "unpin", "fix"]
+TOOLKIT = "CUDA toolkit"  # As a `Change` names it.
 
 
 class Step(Record):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from cudawizard_steps.errors import BadInput, Refusal
 from cudawizard_steps.model.machine import Machine, Toolkit
-from cudawizard_steps.model.plan import Change, Note, Plan
+from cudawizard_steps.model.plan import TOOLKIT, Change, Note, Plan
 from cudawizard_steps.model.request import KEEP, Request
 from cudawizard_steps.model.supply import Offer, Supply
 from cudawizard_steps.model.versions import major, shorten
@@ -31,9 +31,7 @@ def plan_install(machine: Machine, request: Request, supply: Supply) -> Plan:
     if choice.toolkit:
         toolkit = _plan_toolkit(work, machine, request, supply, choice.toolkit.version, from_archive)
         old = before.active_toolkit
-        work.summary.append(
-            Change("CUDA toolkit", old.version if old else None, toolkit.version, choice.reason("cuda"))
-        )
+        work.summary.append(Change(TOOLKIT, old.version if old else None, toolkit.version, choice.reason("cuda")))
     if choice.cudnn:
         plan_cudnn(work, machine, supply.index, choice.cudnn.version, choice.cuda_major, prune=request.prune)
         work.summary.append(

@@ -50,7 +50,8 @@ def plan_cudnn(work: Work, machine: Machine, index: Index, version: str, cuda_ma
     elif moving and runtimes:
         _keep(work, machine, runtimes)
         kept = shorten(installed[runtimes[0]].version, 3)
-        work.notes.append(Note(f"The cuDNN {kept} runtime stays for programs that need it. --prune removes it."))
+        text = f"The cuDNN {kept} runtime stays for programs that need it, unless old versions are removed (--prune)."
+        work.notes.append(Note(text))
 
 
 def plan_extra(

@@ -61,7 +61,7 @@ def menu_of(machine: Machine, request: Request, supply: Supply) -> Menu:
     active = machine.active_toolkit
     active_major = major(active.version if active else cuda)
     majors = {active_major, *(major(offer.version) for offer in toolkits)}
-    cudnn = {number: [_LEAVE, *cudnn_offers(future, supply.index, number)] for number in majors}
+    cudnn = {number: [*cudnn_offers(future, supply.index, number), _LEAVE] for number in majors}
     chosen_cudnn = (
         choice.cudnn.version if choice.cudnn else NONE if request.frameworks or request.cudnn == NONE else None
     )
@@ -91,6 +91,9 @@ def menu_of(machine: Machine, request: Request, supply: Supply) -> Menu:
 
 
 def request_for(menu: Menu, request: Request, machine: Machine, toolkit: Offer, cudnn: Offer) -> Request:
+    as_recommended = (toolkit.version, cudnn.version, KEEP) == (menu.cuda, menu.chosen_cudnn, request.driver)
+    if request.frameworks and as_recommended:
+        return request  # The plan then gives the frameworks' reasons, where it would say "as asked".
     active = machine.active_toolkit
     cuda: str | None = toolkit.version
     if request.cuda and matches(request.cuda, toolkit.version) and toolkit.version != NONE:

@@ -4,9 +4,13 @@ import signal
 import sys
 
 from msgspec.structs import replace
+from rich.console import Group
+from rich.text import Text
 
 from cudawizard import output
-from cudawizard.show.plan import DRIVER_WORD, plan_view, transaction_difference
+from cudawizard.show.frameworks import variables_hint
+from cudawizard.show.layout import sentence
+from cudawizard.show.plan import DRIVER_WORD, plan_view, totals, transaction_difference
 from cudawizard.show.problems import ending_view, unfinished_sentence
 from cudawizard.show.progress import step_line
 from cudawizard.show.style import QUIET, glyph, text
@@ -41,10 +45,13 @@ def carry_out(
             ask_password()
         running = bench.launch(events.Start(plan, step_by_step, verify, resumes))
         ended, log = _follow(running, plan, may_ask=step_by_step or not yes)
-        output.tell(ending_view(plan, ended, log))
+        output.tell(Group("", ending_view(plan, ended, log)))
         if code := exit_code_of(plan, ended):
             return code
-    return _verify(bench, plan) if verify and plan.toolkit else ExitCode.OK
+    code = _verify(bench, plan) if verify and plan.toolkit else ExitCode.OK
+    if hint := variables_hint(plan):
+        output.tell(Group("", sentence(hint)))
+    return code
 
 
 def mention_unfinished(bench: Workbench) -> None:
@@ -57,6 +64,7 @@ def mention_unfinished(bench: Workbench) -> None:
 def _confirm(plan: Plan) -> None:
     if not (sys.stdin and sys.stdin.isatty()):
         raise Refusal("not-confirmed", "There is no terminal to confirm on, so nothing ran.", hint="Add --yes.")
+    output.tell(Group("", totals(plan)))  # The top of the plan has scrolled away by now.
     if plan.changes_driver:
         print(f"\nThis changes the driver. Type {DRIVER_WORD} to go on: ", end="", file=sys.stderr, flush=True)
         accepted = sys.stdin.readline().strip().lower() == DRIVER_WORD
@@ -70,9 +78,14 @@ def _follow(running: Running, plan: Plan, *, may_ask: bool) -> tuple[events.RunE
     console, log, title = output.console(stderr=True), None, ""
     status = console.status("", spinner=glyph("dots", "line"))
 
+    def say(line: Text) -> None:
+        """On one line: Rich would erase as many as the longest status ever took, and finished steps with them."""
+        line.truncate(console.width - 3, overflow="crop")
+        status.update(line)
+
     def stop(*_: object) -> None:
         running.stop()
-        status.update(text("Stopping after this step. dpkg is never interrupted."))
+        say(text("Stopping after this step. dpkg is never interrupted."))
 
     previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     console.print()
@@ -83,10 +96,10 @@ def _follow(running: Running, plan: Plan, *, may_ask: bool) -> tuple[events.RunE
                     log = event.log
                 case events.StepBegan():
                     title = plan.steps[event.index].title
-                    status.update(text(title))
+                    say(text(title))
                     status.start()
                 case events.Progress():
-                    status.update(text(f"{title}  {event.fraction or 0:.0%}  ") + text(event.text, QUIET))
+                    say(text(f"{title}  {event.fraction or 0:.0%}  ") + text(event.text, QUIET))
                 case events.Notice():
                     console.print(text(f"  {event.text}"))
                 case events.StepEnded():
@@ -116,11 +129,9 @@ def _verify(bench: Workbench, plan: Plan) -> ExitCode:
     from cudawizard.show.verification import report
 
     output.tell("\nVerifying the installation.\n")
+    # The frameworks' own tests would fail now, before their variables are set and their builds are redone.
     verification = bench.verify(replace(plan, request=replace(plan.request, frameworks=())))
     output.show(report(verification))
-    if names := " ".join(f"--for {framework.name}" for framework in plan.request.frameworks):
-        # Their own test would fail now, before their variables are set and their builds are redone.
-        output.tell(text(f"\nNext: `cudawizard env {names} --write`, then `cudawizard verify {names}`."))
     if verification.verdict == "fail":
         output.tell("\n`cudawizard doctor` looks for the cause." + " `cudawizard undo` goes back." * bool(plan.steps))
         return ExitCode.FAILED

@@ -1,15 +1,15 @@
 """`cudawizard` without a command."""
 
+import contextlib
 import os
 import sys
 from argparse import Namespace
 
 from cudawizard import output
 from cudawizard.commands.common import request_from, workbench_for
-from cudawizard.session import Session
+from cudawizard.session import Mode, Session
 from cudawizard.show.style import mask_with, masked, text
 from cudawizard_steps.errors import BadInput, ExitCode
-from cudawizard_steps.workbench.running import exit_code_of
 
 _DEMO_OPTIONS = ("demo", "present", "dry_run")
 
@@ -22,8 +22,12 @@ def run(args: Namespace) -> ExitCode:
     request, only_looks = request_from(args), args.dry_run or args.machine is not None
     if not _has_a_screen():
         return _without_a_screen(args, only_looks)
-    with workbench_for(args) as bench:
-        return _walk(Session(bench, request, "DRY RUN" if only_looks else "LIVE", args.project, args.present))
+    with contextlib.ExitStack() as stack:
+        mode: Mode = "DRY RUN" if only_looks else "LIVE"
+        session = Session(lambda: stack.enter_context(workbench_for(args)), request, mode, args.project, args.present)
+        if args.machine is not None:
+            session.bench.detect()  # A bad snapshot is told on the terminal, before the wizard covers it.
+        return _walk(session)
 
 
 def _begin_presenting() -> None:
@@ -68,6 +72,7 @@ def _without_a_screen(args: Namespace, only_looks: bool) -> ExitCode:
 def farewell(session: Session) -> ExitCode:
     """What must outlive the screen: how the run ended, and the variables, since a clipboard may not have worked."""
     from cudawizard.show.problems import ending_view
+    from cudawizard_steps.workbench.running import exit_code_of
 
     if session.mode == "DEMO":
         output.tell("That was a demo: nothing was installed or verified. `cudawizard --dry-run` looks at this machine.")

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
-from cudawizard.show.style import ACCENT, BAD, GOOD, QUIET, STRONG, WARN, Tone, glyph, mark, text
+from cudawizard.show.layout import grid, marked, with_command
+from cudawizard.show.style import ACCENT, BAD, GOOD, QUIET, STRONG, WARN, Tone, glyph, prose, text
 from cudawizard_steps.model.diagnosis import Diagnosis, Explanation, Finding, OnThisMachine, Remark, Remedy, Severity
 from cudawizard_steps.model.words import count
 
@@ -23,12 +22,12 @@ _HERE: dict[OnThisMachine, tuple[str, str, str]] = {
 Row = tuple[str, RenderableType]
 
 
-def findings_view(findings: Sequence[Finding]) -> RenderableType:
+def findings_view(findings: Sequence[Finding], *, offer_fix: bool = True) -> RenderableType:
     titles = {finding.id: finding.title for finding in findings}
     parts: list[RenderableType] = []
     for finding in findings:
         parts += [_finding(finding, titles.get(finding.caused_by or "")), Text()]
-    return Group(*parts, _summary(findings))
+    return Group(*parts, _summary(findings, offer_fix))
 
 
 def explanation_view(explanation: Explanation) -> RenderableType:
@@ -39,7 +38,7 @@ def explanation_view(explanation: Explanation) -> RenderableType:
         in_full = cause.machine == "confirmed" or not (root or place >= _MOST_IN_FULL)
         parts += [_diagnosis(cause) if in_full else _brief(cause, root), Text()]
     if explanation.verdict == "harmless":
-        parts += [_heading("good", "This is harmless to the installation", GOOD), Text()]
+        parts += [marked([("good", text("This is harmless to the installation", f"{STRONG} {GOOD}"))]), Text()]
     elif explanation.verdict == "unknown":
         rows: list[Row] = [("Log", text(explanation.unexplained))] if explanation.unexplained else []
         rows.append(("Next", _fix([Remedy("See whether the machine itself shows a fault.", "cudawizard doctor")])))
@@ -52,7 +51,7 @@ def explanation_view(explanation: Explanation) -> RenderableType:
 
 
 def _finding(finding: Finding, root: str | None) -> RenderableType:
-    rows: list[Row] = [("Seen", _lines(finding.evidence))]
+    rows: list[Row] = [("Seen", Group(*map(text, finding.evidence)))]
     if finding.fix:
         rows.append(("Fix", _fix(finding.fix)))
     if finding.severity == "error" and finding.wrong_fix and not root:
@@ -63,7 +62,7 @@ def _finding(finding: Finding, root: str | None) -> RenderableType:
 def _diagnosis(cause: Diagnosis) -> RenderableType:
     label, verdict, style = _HERE[cause.machine]
     here = [text(verdict, style)] if verdict else []
-    here += [_prose(line, "" if cause.machine == "confirmed" else QUIET) for line in cause.evidence]
+    here += [prose(line, "" if cause.machine == "confirmed" else QUIET) for line in cause.evidence]
     rows: list[Row] = [_quote(cause.line, cause.line_number), (label, Text("\n").join(here))]
     rows += [("Fix", _fix(cause.fix)), ("Avoid", text(cause.wrong_fix, QUIET))]
     return _block("bad", cause.title, cause.meaning, rows)
@@ -78,63 +77,31 @@ def _follows(root: str | None) -> str | None:
 
 
 def _remark(remark: Remark) -> RenderableType:
-    return Group(_marked("note", text(remark.meaning)), Padding(text(remark.line, QUIET), (0, 0, 0, 2)))
+    return marked([("note", Group(text(remark.meaning), text(remark.line, QUIET)))])
 
 
 def _quote(line: str, number: int) -> Row:
     return "Log", Text.assemble(text(f"line {number}: ", QUIET), text(line))
 
 
-def _summary(findings: Sequence[Finding]) -> RenderableType:
+def _summary(findings: Sequence[Finding], offer_fix: bool) -> RenderableType:
     errors, warnings = (sum(finding.severity == severity for finding in findings) for severity in ("error", "warning"))
     if not (errors or warnings):
         line = Text.assemble(("No faults found.", f"{STRONG} {GOOD}"), " ")
-        return _marked("good", line + _prose("To run something on the GPU: `cudawizard verify`", QUIET))
+        return marked([("good", line + prose("To run something on the GPU: `cudawizard verify`", QUIET))])
     counts = " and ".join(count(number, noun) for number, noun in ((errors, "error"), (warnings, "warning")) if number)
     line = text(f"{counts}.", f"{STRONG} {BAD if errors else WARN}")
-    if repairable := sum(finding.repair is not None and finding.severity != "note" for finding in findings):
-        line = Text.assemble(line, _prose(f" `cudawizard doctor --fix` can mend {repairable}, after a review."))
-    return _marked("bad" if errors else "warn", line)
+    repairable = sum(finding.repair is not None and finding.severity != "note" for finding in findings)
+    if repairable and offer_fix:
+        line = Text.assemble(line, prose(f" `cudawizard doctor --fix` can mend {repairable}, after a review."))
+    return marked([("bad" if errors else "warn", line)])
 
 
 def _block(tone: Tone, title: str, meaning: str, rows: Sequence[Row]) -> RenderableType:
-    grid = _grid(_LABEL_WIDTH, gap=2)
-    for label, content in rows:
-        grid.add_row(Text(label, QUIET), content)
-    body: list[RenderableType] = [_prose(meaning, QUIET), grid] if meaning else [grid]
-    return Group(_heading(tone, title), Padding(Group(*body), (0, 0, 0, 2)))
-
-
-def _heading(tone: Tone, title: str, style: str = "") -> RenderableType:
-    return _marked(tone, text(title, f"{STRONG} {style}".strip()))
-
-
-def _marked(tone: Tone, content: Text) -> RenderableType:
-    grid = _grid(1)
-    grid.add_row(mark(tone), content)
-    return grid
+    labelled = grid((Text(label.ljust(_LABEL_WIDTH), QUIET), content) for label, content in rows)
+    return marked([(tone, Group(text(title, STRONG), *([prose(meaning, QUIET)] if meaning else []), labelled))])
 
 
 def _fix(remedies: Sequence[Remedy]) -> RenderableType:
-    grid = _grid(1)
-    for remedy in remedies:
-        command = [text(remedy.command, ACCENT)] if remedy.command else []
-        grid.add_row(Text(glyph("→", ">"), ACCENT), Text("\n").join([_prose(remedy.text), *command]))
-    return grid
-
-
-def _grid(first_width: int, gap: int = 1) -> Table:
-    grid = Table.grid(padding=(0, gap, 0, 0), expand=True)
-    grid.add_column(width=first_width, no_wrap=True)
-    grid.add_column(overflow="fold", ratio=1)
-    return grid
-
-
-def _lines(lines: Sequence[str]) -> Text:
-    return Text("\n").join(map(text, lines))
-
-
-def _prose(sentence: str, style: str = "") -> Text:
-    line = text(sentence, style)
-    line.highlight_regex(r"`[^`]+`", ACCENT)
-    return line
+    arrow = Text(glyph("→", ">"), ACCENT)
+    return grid(((arrow, with_command(remedy.text, remedy.command)) for remedy in remedies), gap=1)

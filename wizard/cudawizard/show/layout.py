@@ -1,5 +1,6 @@
 """The few shapes that views are made of. They wrap, and never cut."""
 
+import re
 from collections.abc import Iterable
 
 from rich.console import Group, RenderableType
@@ -7,8 +8,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from cudawizard.show.command import Command
 from cudawizard.show.sheet import Row, Span
-from cudawizard.show.style import text
+from cudawizard.show.style import Tone, mark, prose, text
 
 
 def grid(rows: Iterable[tuple[RenderableType, ...]], gap: int = 2) -> Table:
@@ -20,6 +22,21 @@ def grid(rows: Iterable[tuple[RenderableType, ...]], gap: int = 2) -> Table:
     for row in listed:
         table.add_row(*row)
     return table
+
+
+def marked(rows: Iterable[tuple[Tone, RenderableType]]) -> Table:
+    """A symbol, and beside it what wraps. A string is a sentence."""
+    return grid(((mark(tone), sentence(body) if isinstance(body, str) else body) for tone, body in rows), gap=1)
+
+
+def sentence(words: str, style: str = "") -> RenderableType:
+    """A command that ends it after a colon gets a line of its own."""
+    ending = re.fullmatch(r"(.*:) `([^`]+)`\.?", words, re.DOTALL)
+    return with_command(ending[1], ending[2], style) if ending else prose(words, style)
+
+
+def with_command(words: str, command: str, style: str = "") -> RenderableType:
+    return Group(prose(words, style), Command(command)) if command else prose(words, style)
 
 
 def spaced(*parts: RenderableType | None) -> Group:

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from cudawizard.show.command import Command
 from cudawizard.show.frameworks import advice_view
 from cudawizard.show.layout import grid, indented, spaced
+from cudawizard.show.problems import notes_view
 from cudawizard.show.style import ACCENT, BAD, GOOD, QUIET, STRONG, WARN, glyph, mark, text
 from cudawizard_steps.model import actions
 from cudawizard_steps.model.plan import Change, Plan, Step
@@ -28,18 +30,17 @@ def plan_view(plan: Plan) -> RenderableType:
 
 
 def overview(plan: Plan) -> RenderableType:
-    notes = [(mark("warn" if note.warning else "note"), text(note.text)) for note in plan.notes]
     return spaced(
         grid(map(_before_and_after, plan.summary)) if plan.summary else None,
         totals(plan),
-        grid(notes, gap=1) if notes else None,
+        notes_view(plan.notes),
         advice_view(plan.advice) if plan.advice and plan.toolkit is None else None,
     )
 
 
 def step_detail(step: Step) -> RenderableType:
     parts: list[RenderableType] = [text(step.reason, QUIET), *_files(step.action)]
-    parts += [text(f"$ {without_credentials(shlex.join(argv))}", ACCENT) for argv in step.commands]
+    parts += [Command(without_credentials(shlex.join(argv)), "$ ") for argv in step.commands]
     if isinstance(step.action, actions.ChangePackages) and step.action.transaction:
         parts.append(transaction_view(step.action.transaction))
     return Group(*parts)
@@ -148,8 +149,7 @@ def _files(action: actions.Action) -> Iterator[Text]:
 
 def _difference(path: str, before: str | None, after: str | None) -> Iterator[Text]:
     yield text(f"{'create' if before is None else 'delete' if after is None else 'edit'} {path}", ACCENT)
-    for line in list(difflib.unified_diff((before or "").splitlines(), (after or "").splitlines(), n=1, lineterm=""))[
-        2:
-    ]:
+    diff = difflib.unified_diff((before or "").splitlines(), (after or "").splitlines(), n=1, lineterm="")
+    for line in list(diff)[2:]:
         if not line.startswith("@@"):
             yield text(without_credentials(f"{line[0]} {line[1:]}"), {"+": GOOD, "-": BAD}.get(line[0], QUIET))

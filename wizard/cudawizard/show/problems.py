@@ -1,13 +1,15 @@
 """Errors, and how a run ended."""
 
+from collections.abc import Sequence
+
 from rich.console import Group, RenderableType
 
-from cudawizard.show.layout import grid, indented, spaced
-from cudawizard.show.style import ACCENT, BAD, QUIET, STRONG, mark, text
+from cudawizard.show.layout import indented, marked, spaced
+from cudawizard.show.style import ACCENT, BAD, QUIET, STRONG, prose, text
 from cudawizard_steps.errors import WizardError
 from cudawizard_steps.model.events import RunEnded
 from cudawizard_steps.model.journal import Problem, Run
-from cudawizard_steps.model.plan import Plan
+from cudawizard_steps.model.plan import Note, Plan
 
 REBOOT = "Reboot when it suits you, then start cudawizard again to verify."
 
@@ -38,15 +40,22 @@ def ending_sentence(plan: Plan, ended: RunEnded) -> str:
     return opening if ended.changed else f"{opening} Nothing was changed."
 
 
-def ending_view(plan: Plan, ended: RunEnded, log: str | None) -> RenderableType:
-    sentence = ending_sentence(plan, ended)
-    if ended.outcome != "done" and ended.changed:
-        sentence += " `cudawizard resume` goes on from here" + (
-            "." if plan.undoes else "; `cudawizard undo` goes back."
-        )
-    lines = [text(sentence), *([text(f"The full log is {log}", QUIET)] if log else [])]
-    closing = grid([(mark("good" if ended.outcome == "done" else "warn"), Group(*lines))], gap=1)
-    return Group("", spaced(failure_view(ended.problem) if ended.problem else None, closing))
+def ending_view(plan: Plan, ended: RunEnded, log: str | None, *, with_commands: bool = True) -> RenderableType:
+    """The wizard has buttons in place of the commands that go on or back."""
+    sentence, done = ending_sentence(plan, ended), ended.outcome == "done"
+    if with_commands and ended.changed and not done:
+        sentence += " `cudawizard resume` goes on from here"
+        sentence += "." if plan.undoes else "; `cudawizard undo` goes back."
+    lines = Group(prose(sentence), *([text(f"The full log is {log}", QUIET)] if log else []))
+    return spaced(
+        failure_view(ended.problem) if ended.problem else None,
+        marked([("good" if done else "warn", lines)]),
+        notes_view(plan.notes) if done and plan.kind == "fix" else None,  # They say what is left to do.
+    )
+
+
+def notes_view(notes: Sequence[Note]) -> RenderableType | None:
+    return marked(("warn" if note.warning else "note", note.text) for note in notes) if notes else None
 
 
 def unfinished_sentence(run: Run) -> str:

@@ -9,12 +9,9 @@ _TONES: dict[str, Tone] = {"waiting": "idle", "running": "busy", "done": "good",
 
 def step_line(title: str, status: str, seconds: float | None = None) -> Text:
     style = {"waiting": QUIET, "running": STRONG}.get(status, "")
-    timing = (
-        ""
-        if seconds is None
-        else f"{seconds:.1f} s"
-        if seconds < 60
-        else "{:.0f} min {:.0f} s".format(*divmod(seconds, 60))
-    )
-    remark = {"already": "already so", "failed": "failed"}.get(status, timing)
+    remark = {"already": "already so", "failed": "failed"}.get(status, "" if seconds is None else _duration(seconds))
     return Text.assemble(mark(_TONES[status]), " ", text(title, style), "  ", text(remark, QUIET))
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else "{} min {} s".format(*divmod(round(seconds), 60))

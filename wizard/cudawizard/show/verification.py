@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.measure import Measurement as Extent
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from cudawizard.show.style import ACCENT, BAD, GOOD, QUIET, STRONG, WARN, Tone, glyph, mark, text
+from cudawizard.show.layout import indented, marked
+from cudawizard.show.style import ACCENT, BAD, GOOD, QUIET, STRONG, WARN, Tone, glyph, mark, prose, text
 from cudawizard_steps.model.verification import Check, Measurement, Rating, Status, Verdict, Verification
 
 _TITLE_WIDTH = 20
@@ -27,11 +27,11 @@ def check_line(check: Check) -> RenderableType:
     ended_badly = check.status in ("warned", "failed")
     unsaid = check.status == "not-run" and not check.headline.startswith("Not run")
     headline = f"Not run. {check.headline}" if unsaid else check.headline
-    lines = [_prose(headline, "" if ended_badly else QUIET)]
+    lines = [prose(headline, "" if ended_badly else QUIET)]
     if check.quoted:
         lines.append(text(check.quoted, QUIET))
     if check.next_step:
-        lines.append(Text.assemble((glyph("→ ", "> "), ACCENT), _prose(check.next_step)))
+        lines.append(Text.assemble((glyph("→ ", "> "), ACCENT), prose(check.next_step)))
     grid = Table.grid(padding=(0, 1))
     grid.add_column(width=1)
     grid.add_column(width=_TITLE_WIDTH, overflow="fold")
@@ -48,19 +48,15 @@ def report(verification: Verification, *, verdict: bool = True) -> RenderableTyp
         parts += [_heading(verification, gpu), *(check_line(c) for c in verification.checks if c.gpu == gpu), Text()]
         # The driver's own copy is a yardstick for the benchmark; beside the memory bar it would only confuse.
         if measurements := [m for m in verification.throughput if m.gpu == gpu and m.id != "copy"]:
-            parts += [Padding(_speed_table(measurements), (0, 0, 0, 2)), Text()]
+            parts += [indented(_speed_table(measurements)), Text()]
     return Group(*parts, verdict_line(verification)) if verdict else Group(*parts[:-1])
 
 
 def verdict_line(verification: Verification) -> RenderableType:
     tone, style = _VERDICTS[verification.verdict]
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(width=1)
-    grid.add_column(overflow="fold")
-    summary = _prose(verification.summary)
+    summary = prose(verification.summary)
     summary.highlight_regex(r"^.*?\.(?= |$)", f"{STRONG} {style}")
-    grid.add_row(mark(tone), summary)
-    return grid
+    return marked([(tone, summary)])
 
 
 def _heading(verification: Verification, gpu: int | None) -> Text:
@@ -72,13 +68,6 @@ def _heading(verification: Verification, gpu: int | None) -> Text:
         name = f"GPU {gpu}"
         detail = next((device.name for device in verification.gpus if device.index == gpu), "")
     return Text.assemble(text(name, STRONG), "  ", text(detail, QUIET))
-
-
-def _prose(sentence: str, style: str = "") -> Text:
-    """What stands between backticks is a command, and is coloured. The backticks stay for terminals without colour."""
-    line = text(sentence, style)
-    line.highlight_regex(r"`[^`]+`", ACCENT)
-    return line
 
 
 def _speed_table(measurements: Sequence[Measurement]) -> RenderableType:

@@ -1,6 +1,7 @@
 """Navigation, and nothing else."""
 
 import importlib
+import traceback
 from collections.abc import Sequence
 
 from textual.app import App, ComposeResult
@@ -9,16 +10,17 @@ from textual.containers import Container, Horizontal
 from textual.filter import LineFilter
 
 from cudawizard.session import Session
-from cudawizard.show.style import is_ascii_terminal
+from cudawizard.show.style import is_ascii_terminal, text
 from cudawizard.tui.ascii import AsciiOnly
 from cudawizard.tui.frame import Keys, Rail, TitleBar
 from cudawizard.tui.page import Go, Page
 from cudawizard.tui.theme import DARK, LIGHT, terminal_colours
 from cudawizard_steps.catalog.loading import read_asset
+from cudawizard_steps.model.words import without_credentials
 
 
 class WizardApp(App[None]):
-    CSS = read_asset("styles/wizard.tcss").decode()
+    CSS = read_asset("styles/frame.tcss").decode()
     TITLE = "cudawizard"
     ENABLE_COMMAND_PALETTE = False
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (100, "-wide")]
@@ -39,17 +41,22 @@ class WizardApp(App[None]):
         self.ansi_theme_dark, self.ansi_theme_light = terminal_colours(DARK), terminal_colours(LIGHT)
         self.register_theme(DARK)
         self.register_theme(LIGHT)
-        self.theme = DARK.name
+        self.theme = self._styled_for = DARK.name
+        self.stylesheet.set_variables(self.get_css_variables())
 
     def compose(self) -> ComposeResult:
-        yield TitleBar(self.session.mode, presenting=self.session.presenting)
+        page = self.page = self._page_named(self._first_page)
+        yield TitleBar(self.session.mode, page.STEP, presenting=self.session.presenting)
         with Horizontal(id="main"):
-            yield Rail()
-            yield Container(id="stage")
+            yield Rail(page.STEP)
+            yield Container(page, id="stage")
         yield Keys()
 
-    def on_mount(self) -> None:
-        self.post_message(Go(self._first_page))
+    def refresh_css(self, animate: bool = True) -> None:
+        """Textual asks for this twice while it starts, and would parse the whole stylesheet each time."""
+        if self._styled_for != self.theme:
+            self._styled_for = self.theme
+            super().refresh_css(animate)
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*super().get_line_filters(), *self._own_filters]
@@ -58,10 +65,7 @@ class WizardApp(App[None]):
         if self.page:
             await self.page.leave()
         self.session = message.session or self.session
-        # Each page is imported when it is reached, so that the first frame waits for none of the others.
-        module = importlib.import_module(f"cudawizard.tui.pages.{message.page}")
-        page: Page = getattr(module, f"{message.page.capitalize()}Page")(self.session)
-        frame = self.screen_stack[0]
+        page, frame = self._page_named(message.page), self.screen_stack[0]
         frame.query_one(TitleBar).show(page.STEP)
         frame.query_one(Rail).show(page.STEP)
         stage = frame.query_one("#stage")
@@ -85,3 +89,14 @@ class WizardApp(App[None]):
 
     def action_switch_theme(self) -> None:
         self.theme = LIGHT.name if self.theme == DARK.name else DARK.name
+
+    def _fatal_error(self) -> None:
+        """Textual's own report prints every local variable, passwords in addresses included, and masks nothing."""
+        report = without_credentials(traceback.format_exc())
+        self.panic(text(f"{report}\nThis is a fault in cudawizard. `cudawizard history` shows what had been done."))
+
+    def _page_named(self, name: str) -> Page:
+        """Each page is imported when it is reached, so that the first frame waits for none of the others."""
+        module = importlib.import_module(f"cudawizard.tui.pages.{name}")
+        page: Page = getattr(module, f"{name.capitalize()}Page")(self.session)
+        return page

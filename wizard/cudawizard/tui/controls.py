@@ -1,19 +1,13 @@
 """The widgets that pages are made of. Each tells its state by a symbol as well as by colour."""
 
 from rich.console import RenderableType
-from rich.segment import Segment
-from rich.style import Style
 from rich.text import Text
 from textual.binding import Binding
-from textual.content import Content
 from textual.reactive import reactive
-from textual.strip import Strip
 from textual.widget import Widget
-from textual.widgets import Button, Checkbox, SelectionList, Static
+from textual.widgets import Button, Static
 
 from cudawizard.show.style import GOOD, QUIET, glyph, text
-
-_BOXES = {True: "[x]", False: "[ ]"}
 
 
 class View(Static):
@@ -37,26 +31,6 @@ def button(label: str, action: str, *, primary: bool = False) -> Button:
     made = kind(text(label), id=action, variant="primary" if primary else "default", compact=True)
     made.active_effect_duration = 0  # Textual ignores a press while the one before is still being shown.
     return made
-
-
-class Tick(Checkbox):
-    BINDINGS = [Binding("space", "toggle_button", "tick")]
-
-    def render(self) -> Content:
-        return Content(f"{_BOXES[self.value]} {self.label.plain}").stylize(self.get_visual_style("toggle--label"))
-
-
-class Ticks(SelectionList[str]):
-    BINDINGS = [Binding("space", "select", "tick")]
-
-    def render_line(self, y: int) -> Strip:
-        line, index = super().render_line(y), self.scroll_offset.y + y
-        if index >= self.option_count:
-            return line
-        ticked = self.get_option_at_index(index).value in self.selected
-        pointed_at = self.has_focus and index == self.highlighted
-        style = self.rich_style + Style(bold=ticked, reverse=pointed_at, meta={"option": index})
-        return Strip([Segment(_BOXES[ticked], style), *line.crop(len(_BOXES[ticked]))])
 
 
 class Meter(Widget):

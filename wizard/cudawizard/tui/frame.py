@@ -15,22 +15,26 @@ _KEY_PLACES = {"enter": -2, "escape": -1, "question_mark": 1, "q": 2}  # A page'
 
 
 class TitleBar(Horizontal):
-    def __init__(self, mode: str, *, presenting: bool) -> None:
+    def __init__(self, mode: str, step: str, *, presenting: bool) -> None:
         super().__init__()
-        self._mode, self._presenting = mode, presenting
+        self._mode, self._first_step, self._presenting = mode, step, presenting
 
     def compose(self) -> ComposeResult:
         yield Static("cudawizard", id="name")
-        yield Static(id="position")
+        yield Static(_position(self._first_step), id="position")
         if self._presenting:
             yield Static("presenting", id="presenting")
         yield Static(f" {self._mode} ", id="badge", classes=self._mode.lower().replace(" ", "-"))
 
     def show(self, step: str) -> None:
-        self.query_one("#position", Static).update(f"Step {STEPS.index(step) + 1} of {len(STEPS)}: {step}")
+        self.query_one("#position", Static).update(_position(step))
 
 
 class Rail(Static):
+    def __init__(self, step: str) -> None:
+        super().__init__()
+        self.show(step)
+
     def show(self, step: str) -> None:
         """Earlier steps get no tick: having passed a page is not a claim that anything on it was done."""
         lines = [
@@ -59,3 +63,7 @@ class Keys(Widget):
             hint.stylize(Style(meta={"@click": f"app.simulate_key({key!r})"}))
             line.append(hint)
         return line
+
+
+def _position(step: str) -> str:
+    return f"Step {STEPS.index(step) + 1} of {len(STEPS)}: {step}"

@@ -19,10 +19,12 @@ from cudawizard.session import Session
 from cudawizard.show.problems import problem_view
 from cudawizard.show.style import QUIET, glyph, text
 from cudawizard.tui.controls import View, button
+from cudawizard_steps.catalog.loading import read_asset
 from cudawizard_steps.errors import WizardError
 
 Result = TypeVar("Result")
 
+_STYLES = "styles/content.tcss"
 _SPINNER_AFTER, _SPINNER_STAYS = 0.1, 1.0  # Seconds. One that only flashes is worse than none.
 
 
@@ -50,6 +52,8 @@ class Page(Vertical):
         Binding("down", "scroll(1)", show=False),
         Binding("pageup", "scroll(-12)", show=False),
         Binding("pagedown", "scroll(12)", show=False),
+        Binding("home", "scroll(-10000)", show=False),
+        Binding("end", "scroll(10000)", show=False),
         Binding("left", "app.focus_previous", show=False),
         Binding("right", "app.focus_next", show=False),
     ]
@@ -69,7 +73,12 @@ class Page(Vertical):
         yield Horizontal(id="buttons")
 
     def on_mount(self) -> None:
-        self.reload()
+        self.call_after_refresh(self._begin)  # The heading is drawn before any work competes with it.
+
+    def _begin(self) -> None:
+        self.app.stylesheet.add_source(read_asset(_STYLES).decode(), read_from=(_STYLES, ""))
+        if not self._leaving:
+            self.reload()
 
     def reload(self) -> None:
         self.attempt(self.load)
@@ -123,6 +132,7 @@ class Page(Vertical):
 
     async def leave(self) -> None:
         """Before its widgets go, or work in the background would look for them."""
+        self._leaving = True
         self.workers.cancel_node(self)
         await asyncio.gather(*self._replacements)
 

@@ -1,13 +1,12 @@
 """What is on this machine."""
 
-from rich.console import RenderableType
-from rich.text import Text
+from rich.console import Group
 
 from cudawizard.session import Session
-from cudawizard.show.layout import grid, spaced
+from cudawizard.show.layout import marked, spaced
 from cudawizard.show.machine import machine_view
-from cudawizard.show.problems import REBOOT, unfinished_sentence
-from cudawizard.show.style import Tone, mark, text
+from cudawizard.show.problems import REBOOT, notes_view, unfinished_sentence
+from cudawizard.show.style import STRONG, Tone, text
 from cudawizard.tui.controls import View, button
 from cudawizard.tui.page import Page
 from cudawizard_steps.model.machine import Machine
@@ -29,12 +28,11 @@ class DetectPage(Page):
         if reboot and reboot.happened and session.plan is None and not session.history:
             session.plan = reboot.plan
             return self.go("verify")
-        remarks = _about_the_last_run(session)
-        remarks += [("warn", unfinished_sentence(self._unfinished))] if self._unfinished else []
+        remarks: list[tuple[Tone, str]] = [("warn", unfinished_sentence(self._unfinished))] if self._unfinished else []
         remarks += [("warn", f"A new driver is waiting. {REBOOT}")] if reboot and not reboot.happened else []
         remarks += _about_the_gpu(machine)
-        banner: RenderableType | None = grid(((mark(t), text(line)) for t, line in remarks), gap=1) if remarks else None
-        await self.fill(*_story(session), View(spaced(banner, machine_view(machine)), id="machine"))
+        banner = marked(remarks) if remarks else None
+        await self.fill(*_story(session), *_outcome(session), View(spaced(banner, machine_view(machine)), id="machine"))
         forward = button("Next" if machine.gpus else "Set up a build machine", "next", primary=not self._unfinished)
         recovery = [button("Undo it", "undo"), button("Resume it", "resume", primary=True)] if self._unfinished else []
         await self.offer(button("I have an error", "error"), forward, *recovery)
@@ -46,12 +44,18 @@ class DetectPage(Page):
 
         session = self.session
         found = await self.wait_for("Checking for faults", lambda: session.bench.findings(session.project))
-        if faults := [finding for finding in found if finding.severity != "note"]:
-            pointer = Text.assemble(mark("warn"), f" {count(len(faults), 'fault')} found, explained below.")
-            await self.body.mount(View(pointer, id="pointer"), before="#machine")
+        # This process keeps the variables that it began with, so it still sees what a fix of them has cured.
+        found = tuple(f for f in found if not (f.repair == "user" and f.id in session.mended))
+        faults = [finding for finding in found if finding.severity != "note"]
+        if faults:
+            titles = Group(
+                text(f"{count(len(faults), 'fault')}, explained below:"), *(text(f.title, STRONG) for f in faults)
+            )
+            await self.body.mount(View(marked([("warn", titles)]), id="pointer"), before="#machine")
         if found:
-            await self.body.mount(View(findings_view(found), id="findings"))
-        if not session.only_looks and any(finding.repair for finding in found):
+            await self.body.mount(View(findings_view(found, offer_fix=False), id="findings"))
+        self._mendable = {fault.id for fault in faults if fault.repair}
+        if self._mendable and not session.only_looks:
             await self.query_one("#buttons").mount(button("Review fixes", "fix"), before=1)
 
     def back_page(self) -> str | None:
@@ -61,7 +65,7 @@ class DetectPage(Page):
         self.go("explain")
 
     def action_fix(self) -> None:
-        self.session.review("fix")
+        self.session.review_fix(self._mendable)
         self.go("review")
 
     def action_next(self) -> None:
@@ -84,11 +88,16 @@ def _story(session: Session) -> list[View]:
     return [View(text(place + session.demo.stage.story), id="story")]
 
 
-def _about_the_last_run(session: Session) -> list[tuple[Tone, str]]:
-    if not (session.plan and session.ended and session.ended.outcome == "done"):
+def _outcome(session: Session) -> list[View]:
+    """Of a fix or an undo, which both end here."""
+    plan = session.plan
+    if not (plan and plan.kind in ("fix", "undo") and session.ended and session.ended.outcome == "done"):
         return []
-    sentences = {"undo": f"Run {session.plan.undoes} is undone.", "fix": "The fix is in place, for new terminals."}
-    return [("good", sentences[session.plan.kind])] if session.plan.kind in sentences else []
+    if plan.kind == "undo":
+        return [View(marked([("good", f"Run {plan.undoes} is undone.")]), id="outcome")]
+    return [
+        View(Group(marked([("good", "The fix is in place.")]), *filter(None, [notes_view(plan.notes)])), id="outcome")
+    ]
 
 
 def _about_the_gpu(machine: Machine) -> list[tuple[Tone, str]]:

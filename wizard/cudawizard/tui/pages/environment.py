@@ -6,9 +6,9 @@ from textual.binding import Binding
 from cudawizard.show.environment import diff_view, environment_view
 from cudawizard.show.exports import export_lines
 from cudawizard.show.frameworks import advice_view
-from cudawizard.show.layout import spaced
+from cudawizard.show.layout import marked, spaced, with_command
 from cudawizard.show.problems import problem_view
-from cudawizard.show.style import GOOD, masked, text
+from cudawizard.show.style import masked
 from cudawizard.tui.controls import View, button
 from cudawizard.tui.dialogs import Dialog, SaveDialog
 from cudawizard.tui.page import Page
@@ -85,7 +85,9 @@ class EnvironmentPage(Page):
             apply_changes(self._user, changes)
         except WizardError as error:
             return self._tell(problem_view(error))
-        written = text(f"Written. In a terminal that is already open, run: {self._target.activate}", GOOD)
+        words = "Written, for new terminals. In one that is already open, run:"
+        written = marked([("good", with_command(words, self._target.activate))])
+        self.query_one("#next").focus()
         return self._tell(spaced(written, advice_view(changes.by_hand) if changes.by_hand else None))
 
     def _tell(self, outcome: RenderableType) -> None:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from textual import events
+from textual.binding import Binding
 from textual.widgets import TextArea
 
 from cudawizard.show.diagnosis import explanation_view
@@ -22,8 +23,13 @@ class ExplainPage(Page):
     HEADING = "I have an error"
     PURPOSE = "Paste it, or the whole log. Then Tab to Explain."
     BACK = "detect"
+    BINDINGS = [Binding("c", "copy", "copy the first command")]
+
+    _command = ""
 
     async def load(self) -> None:
+        self._command = ""
+        self.query_one("#purpose", View).update(self.PURPOSE)
         paste = PasteArea(
             self.session.demo.stage.error if self.session.demo else "", compact=True, highlight_cursor_line=False
         )
@@ -36,11 +42,18 @@ class ExplainPage(Page):
             await self.offer()
             self.attempt(partial(self._explain, pasted))
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return bool(self._command) if action == "copy" else super().check_action(action, parameters)
+
+    def action_copy(self) -> None:
+        self.app.copy_to_clipboard(self._command)
+        self.notify("Sent to clipboard.")
+
     def action_another(self) -> None:
         self.reload()
 
     def action_fix(self) -> None:
-        self.session.review("fix")
+        self.session.review_fix(self._mendable)
         self.go("review")
 
     async def _explain(self, pasted: str) -> None:
@@ -48,7 +61,9 @@ class ExplainPage(Page):
         evidence = await self.wait_for("Checking it against this machine", lambda: bench.evidence(session.project))
         explanation = await self.wait_for("Reading it", lambda: explain(pasted, bench.machine, evidence))
         await self.fill(View(explanation_view(explanation)))
+        self.query_one("#purpose", View).update("What it means, and what to do.")
+        self._command = next((fix.command for cause in explanation.causes for fix in cause.fix if fix.command), "")
         causes = {cause.id for cause in explanation.causes}
-        mendable = any(finding.repair and finding.id in causes for finding in bench.findings(session.project))
-        fix = [button("Review the fix", "fix", primary=True)] if mendable and not session.only_looks else []
+        self._mendable = {found.id for found in bench.findings(session.project) if found.repair and found.id in causes}
+        fix = [button("Review the fix", "fix", primary=True)] if self._mendable and not session.only_looks else []
         await self.offer(button("Another error", "another"), *self.back_button(), *fix)

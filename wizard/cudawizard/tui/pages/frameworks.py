@@ -6,8 +6,9 @@ from textual.widgets import SelectionList
 
 from cudawizard.show.problems import problem_view
 from cudawizard.show.style import GOOD, QUIET, text
-from cudawizard.tui.controls import Ticks, View, button
+from cudawizard.tui.controls import View, button
 from cudawizard.tui.page import Page
+from cudawizard.tui.ticks import Ticks
 from cudawizard_steps.catalog.frameworks import profiles
 from cudawizard_steps.errors import WizardError
 from cudawizard_steps.frameworks.resolve import needs_system_cuda

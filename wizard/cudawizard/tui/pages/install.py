@@ -11,12 +11,12 @@ from textual.widgets import Log
 
 from cudawizard import output
 from cudawizard.session import PastRun
-from cudawizard.show.layout import grid, spaced
+from cudawizard.show.layout import indented, marked, spaced
 from cudawizard.show.lessons import lesson_for
 from cudawizard.show.plan import plan_view, step_detail, transaction_difference
-from cudawizard.show.problems import ending_sentence, failure_view
+from cudawizard.show.problems import ending_view
 from cudawizard.show.progress import step_line
-from cudawizard.show.style import QUIET, mark, text
+from cudawizard.show.style import QUIET, text
 from cudawizard.tui.controls import Meter, View, button
 from cudawizard.tui.dialogs import Dialog
 from cudawizard.tui.page import Page
@@ -27,6 +27,12 @@ from cudawizard_steps.workbench.running import Running
 
 _LOG_LINES = 2000  # The file on disk has them all.
 _REDRAW_SECONDS = 0.1
+
+
+class ConfirmedStep(Dialog):
+    """The step is as it was confirmed, so Enter goes on."""
+
+    AUTO_FOCUS = "#go"
 
 
 class InstallPage(Page):
@@ -53,8 +59,8 @@ class InstallPage(Page):
             self._finish(text("A dry run: none of these steps was run, and nothing has changed."))
             return await self.offer(*self.back_button(), button("Next", "next", primary=True))
         await self.offer()
-        ended = self.session.ended = await self._follow(plan)
-        self.session.history.append(PastRun(plan, tuple(status for status, _ in self._statuses), ended))
+        ended = await self._follow(plan)
+        self.session.record(PastRun(plan, tuple(status for status, _ in self._statuses), ended))
         self._show_ending(ended)
         await self.wait_for("Looking at the machine again", self.session.bench.detect)
         return await self._offer_ways_on(ended)
@@ -144,7 +150,9 @@ class InstallPage(Page):
         content = step_detail(step) if changed is None else transaction_difference(step, changed)
         if self.session.presenting:
             content = spaced(text(lesson_for(step)), content)
-        dialog = Dialog(title, content, {"go": "Run this step"}, cancel="Stop here")
+        dialog = (ConfirmedStep if changed is None else Dialog)(
+            title, content, {"go": "Run this step"}, cancel="Stop here"
+        )
         self.app.push_screen(dialog, lambda choice: running.approve() if choice == "go" else running.stop())
 
     def _checklist(self) -> RenderableType:
@@ -154,7 +162,7 @@ class InstallPage(Page):
         if self.session.mode == "DEMO":  # Its pace is made up.
             statuses = [(status, None) for status, _ in statuses]
         lines = [step_line(step.title, *status) for step, status in zip(self._plan.steps, statuses, strict=True)]
-        notices = grid(((mark("note"), text(notice)) for notice in self._notices), gap=1) if self._notices else None
+        notices = marked(("note", notice) for notice in self._notices) if self._notices else None
         return spaced(Group(*lines), notices)
 
     def _draw(self) -> None:
@@ -173,11 +181,9 @@ class InstallPage(Page):
     def _show_ending(self, ended: events.RunEnded) -> None:
         while isinstance(self.app.screen, Dialog):
             self.app.pop_screen()
-        tone = mark("good" if ended.outcome == "done" else "warn")
-        log = [text(f"The full log is {self.session.log}", QUIET)] if self.session.log else []
-        demo = [text("Only the demo's made-up machine was touched.", QUIET)] * (self.session.mode == "DEMO")
-        sentence = grid([(tone, Group(text(ending_sentence(self._plan, ended)), *log, *demo))], gap=1)
-        self._finish(spaced(failure_view(ended.problem) if ended.problem else None, sentence))
+        ending = ending_view(self._plan, ended, self.session.log, with_commands=False)
+        demo = indented(text("Only the demo's made-up machine was touched.", QUIET))
+        self._finish(Group(ending, demo) if self.session.mode == "DEMO" else ending)
 
     def _finish(self, ending: RenderableType) -> None:
         self._ending = ending

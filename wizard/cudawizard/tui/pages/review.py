@@ -44,6 +44,9 @@ class ReviewPage(Page):
         if error.slug == "apt-change-refused":
             await self.offer(button("Allow it, and review", "override", primary=True), *self.back_button())
 
+    def on_collapsible_expanded(self, event: Collapsible.Expanded) -> None:
+        self.call_after_refresh(event.collapsible.scroll_visible, animate=False)
+
     def back_page(self) -> str:
         if self.session.task != "install":
             return "detect"

@@ -3,9 +3,8 @@
 from rich.console import Group
 from textual.widgets import Button
 
-from cudawizard.show.layout import grid
+from cudawizard.show.layout import marked
 from cudawizard.show.problems import REBOOT
-from cudawizard.show.style import mark, text
 from cudawizard.show.summary import summary_of
 from cudawizard.show.verification import check_line, report, verdict_line
 from cudawizard.tui.controls import View, button
@@ -25,7 +24,7 @@ class VerifyPage(Page):
         session = self.session
         await self.offer(*self.back_button())
         if reason := self._why_not():
-            await self.fill(View(grid([(mark("idle"), text(f"Not run. {reason}"))], gap=1)))
+            await self.fill(View(marked([("idle", f"Not run. {reason}")])))
             return await self.offer(*self.back_button(), self._anew(), *_last_buttons())
         checks: list[Check] = []
         view = View()
@@ -41,6 +40,9 @@ class VerifyPage(Page):
         other_way = button("Undo the install", "undo") if failed else self._anew()
         saving = [button("Save report", "save")] if session.mode == "LIVE" else []
         summary, finish = _last_buttons()
+        if session.demo and session.demo.has_next_stage:  # Enter follows the story to its end.
+            finish.variant, other_way.variant = "default", "primary"
+            return await self.offer(*self.back_button(), finish, summary, other_way)
         return await self.offer(*self.back_button(), other_way, summary, *saving, finish)
 
     def action_next(self) -> None:

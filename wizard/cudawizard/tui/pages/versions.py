@@ -8,10 +8,11 @@ from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Checkbox, OptionList
 
-from cudawizard.show.layout import grid
-from cudawizard.show.style import BAD, GOOD, QUIET, WARN, Tone, mark, text
-from cudawizard.tui.controls import Tick, View, button
+from cudawizard.show.layout import marked
+from cudawizard.show.style import GOOD, QUIET, WARN, Tone, text
+from cudawizard.tui.controls import View, button
 from cudawizard.tui.page import Page
+from cudawizard.tui.ticks import Tick
 from cudawizard_steps.model.request import AUTO, KEEP, NONE
 from cudawizard_steps.model.supply import Offer
 from cudawizard_steps.model.versions import shorten
@@ -78,9 +79,7 @@ class VersionsPage(Page):
         if cuda_major != self._cudnn_major:
             self._cudnn_major = cuda_major
             cudnn.show(menu.cudnn[cuda_major], menu.cudnn_for(cuda_major), parts=3)
-        self.query_one("#why", View).update(
-            grid(((mark(t), text(line)) for t, line in self._why(cuda.offer, cudnn.offer)), gap=1)
-        )
+        self.query_one("#why", View).update(marked(self._why(cuda.offer, cudnn.offer)))
         self.query_one("#next").disabled = bool(cuda.offer.obstacle or cudnn.offer.obstacle)
 
     def on_checkbox_changed(self, event: Checkbox.Changed) -> None:
@@ -128,7 +127,7 @@ def _row(offer: Offer, parts: int) -> Text:
     if offer.recommended:
         standing, style = "recommended", GOOD
     if offer.obstacle:
-        standing, style = "impossible", BAD
+        standing, style = "does not fit", QUIET
     name = "leave as it is" if offer.version == NONE else shorten(offer.version, parts).ljust(parts * 2 + 1)
-    installed = ("  installed" if standing else "installed") * offer.installed
+    installed = (", installed" if standing else "installed") * offer.installed
     return Text.assemble(" ", text(name, QUIET if offer.obstacle else ""), " ", (standing, style), (installed, QUIET))

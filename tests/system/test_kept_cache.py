@@ -1,0 +1,47 @@
+"""apt's private folder outlives a plan. That may make the next one faster, and never different."""
+
+import json
+
+from tests.system.checks import STORY, exits, ok, plan
+
+CACHE = "/home/alice/.cache/cudawizard"
+BUILT = f"{CACHE}/apt/cache/pkgcache.bin"
+
+
+def test_a_second_plan_reuses_the_cache_and_still_sees_what_changed(lab):
+    m = lab()
+    first = plan(m, *STORY[1], user="alice")
+    built = m.path(BUILT).stat().st_mtime_ns
+    assert plan(m, *STORY[1], user="alice") == first
+    assert (m.path(BUILT).stat().st_mtime_ns, m.path(CACHE).stat().st_mode & 0o777) == (built, 0o700)
+
+    m.run("apt-get", "install", "-y", "default-jre", check=True)
+    assert "default-jre" in json.dumps(first)
+    assert "default-jre" not in json.dumps(plan(m, *STORY[1], user="alice"))
+
+    m.server.fault("InRelease", "corrupt")
+    exits(3, m.install(*STORY[1], user="alice"))
+    m.server.stop()
+    assert not plan(m, *STORY[1], user="alice")["checked"]
+    assert not m.path(BUILT).exists()  # A refusal leaves nothing for the next plan to stumble over.
+
+
+def test_a_cache_that_is_not_ours_alone_is_left_alone(lab):
+    m = lab()
+    m.run("mkdir", "-p", "-m", "700", CACHE, user="alice", check=True)
+    request = ("cudawizard", "plan", "--cuda", "12.6", "--repo-fingerprint", m.fingerprint)
+    ok(m.run("flock", CACHE, *request, user="alice"))
+    ok(m.run(*request, env={"HOME": "/home/alice", "XDG_CACHE_HOME": "/home/alice/.cache"}))
+    m.run("chmod", "777", CACHE, check=True)
+    ok(m.run(*request, user="alice"))
+    assert m.tree(CACHE) == {}
+
+
+def test_an_offline_install_is_simulated_on_the_systems_own_lists(lab):
+    m = lab()
+    local = m.local_repo("cuda", "12.6.3")
+    m.run("sh", "-c", "rm /var/lib/apt/lists/*_*", check=True)
+    plan(m, "--cuda", "12.6")
+    # The kept lists have build-essential; the system's, which this run would not refresh, do not.
+    assert "build-essential" in exits(3, m.install("--local-repo", local))
+    assert m.cudawizard("history").stdout == ""

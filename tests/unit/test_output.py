@@ -1,0 +1,69 @@
+"""What is printed must be fit to copy."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
+
+from cudawizard import output
+from cudawizard.show.command import Command
+from cudawizard.show.frameworks import variables_hint
+from cudawizard.show.layout import marked, with_command
+from cudawizard.show.progress import step_line
+from cudawizard.show.sheet import Row, for_stream
+from cudawizard_steps.model.frameworks import Framework
+from cudawizard_steps.model.plan import TOOLKIT, Change, Plan
+from cudawizard_steps.model.request import Request
+
+LONG = "export LIBRARY_PATH=" + "/a/long/way" * 14 + " && make all"
+
+
+def test_a_stream_gets_a_command_on_one_line_and_no_padding():
+    printed = output.as_text(marked([("note", with_command("Run this:", LONG)), ("note", f"Or this: `{LONG}`.")]))
+    assert [line[2:] for line in printed.splitlines()] == ["Run this:", LONG, "Or this:", LONG]
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(
+    st.lists(st.sampled_from(["a", "--b=c", "'d  e'", '"f g"', "h\\ i", "x" * 12]), max_size=20), st.integers(20, 60)
+)
+def test_a_command_broken_to_fit_means_the_same_to_a_shell(words, width):
+    command, console = " ".join(["printf '<%s>'", *words]), Console(width=width, color_system=None)
+    with console.capture() as capture:
+        console.print(Command(command))
+    assert max(map(len, capture.get().splitlines())) <= width
+    assert subprocess.check_output(["sh", "-c", capture.get()]) == subprocess.check_output(["sh", "-c", command])
+
+
+@pytest.mark.parametrize(("no_color", "label"), [("", "\x1b[2mGPU  \x1b[0m"), ("1", "GPU  ")])
+def test_a_sheet_wraps_beside_its_labels_only_on_a_terminal(monkeypatch, tmp_path, no_color, label):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("NO_COLOR", no_color)
+    rows = [Row([("GPU  ", "dim")], [("one two\x1b[31m three four", "")])]
+    main, terminal = pty.openpty()
+    subprocess.run(["stty", "cols", "18"], stdin=terminal, check=True)
+    with open(terminal, "w") as stream, open(tmp_path / "file", "w") as file:
+        assert for_stream(rows, stream) == f"{label}one two three\n     four\n"
+        assert for_stream(rows, file) == "GPU  one two three four\n"
+    os.close(main)
+
+
+@pytest.mark.parametrize(
+    ("plan", "words"),
+    [
+        (Plan(summary=(Change(TOOLKIT, None, "12.6.3"),)), "cudawizard env --write"),
+        (Plan(kind="undo", summary=(Change(TOOLKIT, "12.6.3", "12.2.2"),)), "cudawizard doctor"),
+        (Plan(request=Request(frameworks=(Framework("exla", "0.9"),))), "env --for exla=0.9 --write"),
+        (Plan(summary=(Change(TOOLKIT, "12.6.3", "12.6.3"), Change("cuDNN", None, "9.1.1"))), None),
+    ],
+)
+def test_a_change_of_toolkit_points_to_the_variables(plan, words):
+    assert words in variables_hint(plan) if words else variables_hint(plan) is None
+
+
+def test_a_minute_never_has_sixty_seconds():
+    assert step_line("Install", "done", 119.7).plain.endswith("2 min 0 s")
