@@ -71,3 +71,13 @@ def test_an_option_that_promises_no_change_is_never_ignored(arguments):
     with pytest.raises(SystemExit) as refusal:
         parse_arguments(arguments)
     assert refusal.value.code == 2
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(monkeypatch):
+    from cudawizard.arguments import parse_arguments
+
+    monkeypatch.setenv("HOME", "/home/me")
+    args = parse_arguments(["plan", "--project=~/p", "--machine=~/m", "--local-repo=~/r.deb", "--output=~/o"])
+    assert [args.project, args.machine, *args.local_repos, args.output] == [
+        f"/home/me/{n}" for n in ("p", "m", "r.deb", "o")
+    ]

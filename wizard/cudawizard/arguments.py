@@ -1,9 +1,10 @@
 """The commands and their options. Nothing heavy is imported here, so that --help is instant."""
 
 import os
+import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from argparse import _ActionsContainer as Options
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from cudawizard_steps import __version__
 
@@ -44,8 +45,11 @@ _COMMANDS = {
 
 
 def parse_arguments(argv: Sequence[str] | None) -> Namespace:
-    parser = build_parser()
-    if "_ARGCOMPLETE" in os.environ:  # Set by the completion script.
+    argv = sys.argv[1:] if argv is None else argv
+    completing = "_ARGCOMPLETE" in os.environ  # Set by the completion script.
+    # Building every command's parser would take a tenth of the time of `detect`.
+    parser = build_parser(argv[:1] if set(argv[:1]) <= _COMMANDS.keys() and not completing else _COMMANDS)
+    if completing:
         from cudawizard.completion import answer_shell
 
         answer_shell(parser, _COMMANDS.keys())
@@ -58,7 +62,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     return args
 
 
-def build_parser() -> ArgumentParser:
+def build_parser(commands: Iterable[str] = _COMMANDS) -> ArgumentParser:
     parser = ArgumentParser(
         prog="cudawizard",
         usage="%(prog)s [OPTIONS]\n       %(prog)s COMMAND [OPTIONS]",
@@ -74,8 +78,9 @@ def build_parser() -> ArgumentParser:
     subparsers = parser.add_subparsers(prog=parser.prog, dest="command", metavar="COMMAND", title="commands")
     _request(parser, "the wizard's first choices")
     _machine(parser)
-    commands = {
-        name: subparsers.add_parser(
+    for name in commands:
+        summary, examples = _COMMANDS[name]
+        command = subparsers.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
@@ -84,30 +89,27 @@ def build_parser() -> ArgumentParser:
             allow_abbrev=False,
             argument_default=SUPPRESS,  # Or an option given before the command would be lost.
         )
-        for name, (summary, examples) in _COMMANDS.items()
-    }
-    _options(commands)
+        _options(name, command)
     return parser
 
 
-def _options(commands: dict[str, ArgumentParser]) -> None:
+def _options(name: str, command: ArgumentParser) -> None:
     def add(names: str, *flags: str, help: str, metavar: str | None = None, **more: object) -> None:
-        kind: dict[str, object] = (
-            {"metavar": metavar, "default": None} if metavar else {"action": "store_true", "default": False}
-        )
-        if metavar == "FILE":  # A shell leaves the ~ in --output=~/file.
-            kind["type"] = os.path.expanduser
-        for name in names.split():
-            commands[name].add_argument(*flags, help=help, **(kind | more))  # type: ignore[arg-type]
+        kind = {"metavar": metavar, "default": None} if metavar else {"action": "store_true", "default": False}
+        if metavar in ("FILE", "PLAN.json"):  # A shell leaves the ~ in --output=~/file.
+            more["type"] = os.path.expanduser
+        if name in names.split():
+            command.add_argument(*flags, help=help, **(kind | more))  # type: ignore[arg-type]
 
-    for name in ("plan", "install"):
-        _request(commands[name], "request")
-    for name in ("env", "verify", "doctor", "snapshot"):
-        _frameworks(commands[name])
-    for name in _TAKE_A_SNAPSHOT:
-        _machine(commands[name])
+    if name in ("plan", "install"):
+        _request(command, "request")
+    if name in ("env", "verify", "doctor", "snapshot"):
+        _frameworks(command)
+    if name in _TAKE_A_SNAPSHOT:
+        _machine(command)
     add("apply", "file", metavar="PLAN.json", help="from `plan --format json`")
-    _trust(commands["apply"].add_argument_group("consent, where the plan relies on it"))
+    if name == "apply":
+        _trust(command.add_argument_group("consent, where the plan relies on it"))
     add("history undo", "run", metavar="RUN", nargs="?", help="a run's number")
     add("explain", "file", metavar="FILE", nargs="?", help="a log; - or nothing reads standard input")
     add(
@@ -136,9 +138,10 @@ def _options(commands: dict[str, ArgumentParser]) -> None:
     add("env", "--shell", metavar="SHELL", choices=SHELLS, help=f"{', '.join(SHELLS)}; default: yours")
     add("env", "--explain", help="show each variable with its reason")
     add("env", "--direnv", help="with --write or --remove: the project's .envrc, not your profile")
-    keeping = commands["env"].add_mutually_exclusive_group()
-    keeping.add_argument("--write", action="store_true", default=False, help="keep them in your shell's profile")
-    keeping.add_argument("--remove", action="store_true", default=False, help="take out what --write put there")
+    if name == "env":
+        keeping = command.add_mutually_exclusive_group()
+        keeping.add_argument("--write", action="store_true", default=False, help="keep them in your shell's profile")
+        keeping.add_argument("--remove", action="store_true", default=False, help="take out what --write put there")
     add("doctor", "--fix", help="review and carry out the fixes")
     add("completion", "shell", metavar="SHELL", choices=SHELLS, help=", ".join(SHELLS))
 
