@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import subprocess
@@ -10,16 +11,18 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cudawizard.commands import env as env_command
-from cudawizard_steps.environment.lists import list_variable
+from cudawizard_steps.environment.lists import list_variable, plain_variable
 from cudawizard_steps.environment.variables import environment_for
 from cudawizard_steps.errors import Refusal
 from cudawizard_steps.frameworks.names import parse_framework
 from cudawizard_steps.host.user import User
 from cudawizard_steps.model.environment import Environment
-from cudawizard_steps.shells.changes import apply_changes, prepare_remove, prepare_write
-from cudawizard_steps.shells.code import shell_code
+from cudawizard_steps.shells.changes import apply_changes, prepare_fix, prepare_remove, prepare_write
+from cudawizard_steps.shells.code import shell_code, statement_for
 from cudawizard_steps.shells.contradictions import find_contradictions
-from cudawizard_steps.shells.places import SHELLS, direnv_target, shell_target
+from cudawizard_steps.shells.home import real_home
+from cudawizard_steps.shells.places import SHELLS, direnv_target, fixes_target, shell_target
+from cudawizard_steps.shells.saved import statements_in
 from tests.frameworks.cases import host_with, machine, mix_lock, toolkit, write
 from tests.support.downloads import program
 
@@ -278,3 +281,84 @@ def test_env_writes_after_the_diff_and_removes_for_every_shell(command, tmp_path
     assert printed.out == "" and "+export XLA_TARGET=cuda120" in printed.err and (tmp_path / ".zshrc").exists()
     command(remove=True)
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["mix.lock"]
+
+
+def fixed(home, shell, *variables):
+    user = user_in(home)
+    changes = prepare_fix(real_home(user, {}), fixes_target(user, {}, shell), variables)
+    apply_changes(user, changes)
+    return changes
+
+
+def xla_target(value):
+    return plain_variable("XLA_TARGET", value, "Because.", {})
+
+
+def new_terminal(home, shell, **environ):
+    write(home, {".local/share/fish/generated_completions/none": ""})
+    argv = [program(shell), "-ic", "/usr/bin/env -0"]
+    return exported(argv, {"HOME": str(home), "PATH": "/usr/bin:/bin", **environ})[0]
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize("writers", ["fix env fix env", "env fix env fix", "fix fix fix", "env fix fix env"])
+def test_the_last_of_env_and_the_fixes_wins(tmp_path, shell, writers):
+    stages = itertools.cycle([("0.9", "cuda12", "/opt/new"), ("0.7", "cuda120", "/opt/old")])
+    for writer, (exla, target, root) in zip(writers.split(), stages, strict=False):
+        wanted = environment(f"exla={exla}", root=root)
+        if writer == "env":
+            written(tmp_path, shell, wanted)
+        else:
+            fixed(tmp_path, shell, xla_target(target), *(v for v in wanted.variables if v.name == "PATH"))
+        got = new_terminal(tmp_path, shell)
+        assert (got["XLA_TARGET"], got["PATH"].split(":")[0]) == (target, f"{root}/bin")
+    removed(tmp_path, shell_target(user_in(tmp_path), {}, shell))
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and "completions" not in str(path)]
+
+
+def test_a_fix_is_written_once_and_again_only_after_a_line_against_it(tmp_path):
+    fixed(tmp_path, "bash", xla_target("cuda12"))
+    with open(tmp_path / ".bashrc", "a") as profile:
+        profile.write("echo $XLA_TARGET >/dev/null\n")
+    assert fixed(tmp_path, "bash", xla_target("cuda12")).files == ()
+    written(tmp_path, wanted=environment())
+    with open(tmp_path / ".bashrc", "a") as profile:
+        profile.write("export XLA_TARGET=cpu\n")
+    fixed(tmp_path, "bash", xla_target("cuda12"))
+    assert new_terminal(tmp_path, "bash")["XLA_TARGET"] == "cuda12"
+    written(tmp_path, wanted=environment("exla=0.7"))
+    assert new_terminal(tmp_path, "bash")["XLA_TARGET"] == "cuda120"
+
+
+@pytest.mark.parametrize("shell", ["bash", "fish"])
+def test_the_fixes_that_the_first_release_wrote_give_way_and_keep_the_rest(tmp_path, shell):
+    target = fixes_target(user_in(tmp_path), {}, shell)
+    released = (Path(__file__).parent / "released" / f"fixes.{shell}").read_text()
+    write(tmp_path, {target.managed: released, target.profile: f"{target.line}  # added by cudawizard doctor\n"})
+    before = {"LD_LIBRARY_PATH": "/opt/compat:/mine"}
+    assert new_terminal(tmp_path, shell, **before)["XLA_TARGET"] == "cuda120"
+    fixed(tmp_path, shell, xla_target("cuda12"))
+    assert new_terminal(tmp_path, shell, **before)["XLA_TARGET"] == "cuda12"
+    written(tmp_path, shell, environment("exla=0.7"))
+    got = new_terminal(tmp_path, shell, **before)
+    assert (got["XLA_TARGET"], got["PATH"]) == ("cuda120", "/usr/local/cuda-12.6/bin:/usr/bin:/bin")
+    assert got["LD_LIBRARY_PATH"].endswith("CUPTI/lib64:/mine")
+    assert [statement.name for statement in statements_in(Path(target.managed).read_text())] == ["LD_LIBRARY_PATH"]
+    removed(tmp_path, shell_target(user_in(tmp_path), {}, shell))
+    assert Path(target.profile).read_text() == "" and not Path(target.managed).exists()
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_the_variables_stand_before_the_helper_and_are_read_back(shell):
+    wanted = environment("exla=0.9", "jax-local", "cmake", root=AWKWARD)
+    code = shell_code(wanted, shell, reasons=True)
+    assert [statement.text for statement in statements_in(code)] == [statement_for(v, shell) for v in wanted.variables]
+    assert [statement.name for statement in statements_in(code)] == [variable.name for variable in wanted.variables]
+    assert "CUDA_HOME" in shell_code(wanted, shell).split("\n")[1]
+
+
+def test_env_names_the_variables_that_a_write_drops(command):
+    assert "drops" not in command(write=True).err
+    told = " ".join(command(write=True, frameworks=None).err.split())
+    dropped = told.partition("This drops ")[2].partition(", which")[0].split(", ")
+    assert set(dropped) - {"XLA_FLAGS"} == {"LD_LIBRARY_PATH", "XLA_TARGET", "ELIXIR_ERL_OPTIONS"}

@@ -9,6 +9,7 @@ from cudawizard_steps.environment.variables import environment_for, fitting_tool
 from cudawizard_steps.frameworks.names import parse_framework
 from cudawizard_steps.model.machine import Compiler, Cudnn
 from cudawizard_steps.projects.find import find_frameworks
+from cudawizard_steps.shells.code import shell_code
 from tests.frameworks.cases import DISTRIBUTION_TOOLKIT, host_with, machine, mix_lock, toolkit, write
 from tests.support.downloads import conda_prefix
 
@@ -133,3 +134,20 @@ def test_the_view_cuts_nothing_and_takes_no_markup(width):
         console.print(environment_view(environment("exla=0.9", kit=toolkit(path=root), environ={"XLA_BUILD": "true"})))
     shown = "".join(captured.get().split())
     assert f"CUDA_HOME{root}" in shown and "XLA_BUILDunset" in shown and "mixdeps.clean" in shown
+
+
+@pytest.mark.parametrize("names", [[], ["exla=0.9"]])
+def test_another_minor_gives_up_its_place_and_another_major_keeps_its_libraries(names):
+    before = values(
+        "exla=0.7", kit=toolkit("12.2"), environ={"PATH": "/bin", "LD_LIBRARY_PATH": "/usr/local/cuda-11.8/lib64"}
+    )
+    after = values(*names, environ=before)
+    assert after["PATH"] == "/usr/local/cuda-12.6/bin:/bin"
+    assert after["LD_LIBRARY_PATH"].split(":") == [
+        "/usr/local/cuda-12.6/lib64",
+        "/usr/local/cuda-12.6/extras/CUPTI/lib64",
+        "/usr/local/cuda-11.8/lib64",
+    ]
+    assert shell_code(environment(*names, environ=after), "bash") == shell_code(
+        environment(*names, environ=before), "bash"
+    )

@@ -53,6 +53,20 @@ def test_nvcc_off_path_is_mended_without_root(lab):
     assert in_a_new_terminal(m, "command -v nvcc").returncode == 1
 
 
+def test_undo_of_a_fix_takes_out_only_its_line_from_a_profile_edited_since(lab):
+    m, bashrc = lab(), f"{HOME}/.bashrc"
+    m.write_all({"/usr/lib/cuda/nvvm/libdevice/libdevice.10.bc": "", "/usr/lib/cuda/version.txt": "CUDA Version 10.1"})
+    profile = m.read(bashrc)
+    assert "leaves it" in m.cudawizard("doctor", "--fix", "--yes", user="alice", check=True).stderr
+    assert m.read(bashrc) == profile
+    fixing = m.cudawizard("doctor", "--for", "jax", "--fix", "--yes", user="alice", check=True)
+    assert "doctor --fix` can" not in fixing.stdout
+    as_alice(m, {bashrc: f"# first\n{m.read(bashrc)}alias l=ls\n"})
+    m.cudawizard("undo", "--yes", user="alice", check=True)
+    assert m.read(bashrc) == f"# first\n{profile}alias l=ls\n"
+    assert in_a_new_terminal(m, "printenv XLA_FLAGS").returncode == 1
+
+
 def test_libdevice_under_usr_lib_cuda_gets_the_variable_and_for_an_old_jaxlib_the_link(lab):
     m = lab()
     m.write_all({"/usr/lib/cuda/nvvm/libdevice/libdevice.10.bc": "", "/usr/lib/cuda/version.txt": "CUDA Version 10.1"})

@@ -7,24 +7,23 @@ from cudawizard_steps.diagnose.facts import known, remedies
 from cudawizard_steps.diagnose.probes.toolkits import toolkit_in_use
 from cudawizard_steps.diagnose.reading import roots_among
 from cudawizard_steps.environment.compiler import compiler_variables
+from cudawizard_steps.environment.layout import VERSIONED_PROGRAM_FOLDERS
 from cudawizard_steps.environment.lists import list_variable, plain_variable
 from cudawizard_steps.environment.loader import LOADER_PATH
 from cudawizard_steps.host.live import LiveHost
 from cudawizard_steps.host.user import invoking_user
 from cudawizard_steps.model.actions import FinishDpkg, MakeLink, MovePath, WriteFile
 from cudawizard_steps.model.diagnosis import Evidence, Finding
-from cudawizard_steps.model.environment import Environment, Variable
+from cudawizard_steps.model.environment import Variable
 from cudawizard_steps.model.frameworks import Advice
 from cudawizard_steps.model.machine import Machine
 from cudawizard_steps.model.plan import Note, Plan, Step
 from cudawizard_steps.plan.repairs import repair_steps
 from cudawizard_steps.plan.steps import step
-from cudawizard_steps.shells.code import shell_code
+from cudawizard_steps.shells.changes import prepare_fix
 from cudawizard_steps.shells.home import Home, real_home
-from cudawizard_steps.shells.places import login_shell, shell_target
+from cudawizard_steps.shells.places import fixes_target, login_shell
 
-_HEADER = "# Written by `cudawizard doctor --fix`. `cudawizard undo` takes it back.\n"
-_MARK = "# added by cudawizard doctor"
 _XLA_FLAG = "--xla_gpu_cuda_data_dir="
 
 
@@ -119,7 +118,7 @@ def _variables(finding: Finding, machine: Machine, evidence: Evidence) -> Iterat
             if "stale_cuda_root" in facts:
                 yield plain_variable("CUDA_ROOT", None, why, environ)
         case "nvcc-not-found" | "nvcc-shadowed":
-            yield list_variable("PATH", why, environ, ":", [facts["bin"]])
+            yield list_variable("PATH", why, environ, ":", [facts["bin"]], [VERSIONED_PROGRAM_FOLDERS])
         case "cuda-home-wrong":
             yield plain_variable(facts["variable"], facts["root"], why, environ)
         case "cuda-link-library-missing" if not _links_lib64(finding):
@@ -135,24 +134,13 @@ def _variables(finding: Finding, machine: Machine, evidence: Evidence) -> Iterat
 
 
 def _profile_steps(home: Home, variables: list[Variable]) -> tuple[list[Step], list[Note]]:
-    """A file of their own, so that neither this nor `env --write` overwrites the other. The user's lines stay."""
-    shell = login_shell(home.user)
-    target = shell_target(home.user, home.environ, shell)
-    path, line, activate = (
-        text.replace(f"cudawizard/env.{shell}", f"cudawizard/fixes.{shell}")
-        for text in (target.managed, target.line, target.activate)
-    )
-    code = shell_code(Environment(tuple(variables)), shell, reasons=True)
+    target = fixes_target(home.user, home.environ, login_shell(home.user))
+    changes = prepare_fix(home, target, variables)
     names = " and ".join(dict.fromkeys(variable.name for variable in variables))
-    written, profile = home.read(path), home.read(target.profile)
-    steps, notes = [], [Note(f"New terminals will have it. For one that is open: `{activate}`")]
-    if code not in (written or ""):
-        action = WriteFile(path, f"{written or _HEADER}\n{code}", written)
-        steps.append(step(f"Correct {names}", " ".join(dict.fromkeys(each.why for each in variables)), action))
-    if line in (profile or ""):
-        return steps, notes
-    if home.is_read_only(target.profile) or any("\udc80" <= character <= "\udcff" for character in profile or ""):
-        return steps, [Note(f"{target.profile} cannot be edited. Add this line to its end: `{line}`", warning=True)]
-    before = f"{profile}\n" if profile and not profile.endswith("\n") else profile or ""
-    action = WriteFile(target.profile, f"{before}{line}  {_MARK}\n", profile)
-    return [*steps, step(f"Load it from {target.profile}", "One line at the end, after your own.", action)], notes
+    wording = {
+        target.managed: (f"Correct {names}", " ".join(dict.fromkeys(variable.why for variable in variables))),
+        target.profile: (f"Load it from {target.profile}", "One line at the end, after your own."),
+    }
+    steps = [step(*wording[each.path], WriteFile(each.path, each.after or "", each.before)) for each in changes.files]
+    notes = [Note(f"{advice.text} `{advice.command}`", warning=True) for advice in changes.by_hand]
+    return steps, notes or [Note(f"New terminals will have it. For one that is open: `{target.activate}`")]

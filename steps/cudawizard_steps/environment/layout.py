@@ -10,6 +10,7 @@ Exists = Callable[[str], bool]
 
 DISTRIBUTION_ROOT = "/usr/lib/cuda"
 SHARED_PROGRAM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
+VERSIONED_PROGRAM_FOLDERS = "/usr/local/cuda-*/bin"
 _LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 
 

@@ -4,11 +4,12 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from cudawizard_steps.environment.layout import Exists, is_split, library_folders, nvshmem_folder
-from cudawizard_steps.environment.lists import list_variable
+from cudawizard_steps.environment.lists import entry_matches, list_variable
 from cudawizard_steps.frameworks.advice import Choice
 from cudawizard_steps.model.environment import Variable
 from cudawizard_steps.model.frameworks import Advice
 from cudawizard_steps.model.machine import Machine, Toolkit
+from cudawizard_steps.model.versions import major
 
 LOADER_PATH = "LD_LIBRARY_PATH"
 STUBS = "*/stubs"
@@ -35,11 +36,26 @@ def loader_path(
         )
         command = f"env {LOADER_PATH}={shlex.quote(':'.join(folders))} COMMAND"
         return variable, [Advice(users, text, command)] if folders else []
-    if folders:
-        why = f"Where {users} will find the toolkit's libraries."
-    else:
-        why = "Holds no link-time stubs, which hide the driver, and no empty entry, which means the current folder."
-    return list_variable(LOADER_PATH, why, environ, ":", folders, [STUBS]), []
+    if toolkit and not folders and _holds_a_toolkit(environ.get(LOADER_PATH, ""), toolkit, exists):
+        folders = library_folders(toolkit, exists)
+    if toolkit and folders:
+        why = f"Where programs find the libraries of CUDA {toolkit.release}."
+        return list_variable(LOADER_PATH, why, environ, ":", folders, [STUBS, _same_major(toolkit)]), []
+    why = "Holds no link-time stubs, which hide the driver, and no empty entry, which means the current folder."
+    return list_variable(LOADER_PATH, why, environ, ":", drop=[STUBS]), []
+
+
+def _same_major(toolkit: Toolkit) -> str:
+    """Their libraries have this toolkit's names. Another major's do not, and some program may need them."""
+    return f"/usr/local/cuda-{major(toolkit.version)}.*/lib64"
+
+
+def _holds_a_toolkit(value: str, toolkit: Toolkit, exists: Exists | None) -> bool:
+    """One that this toolkit must take the place of, or this one in that place."""
+    own, entries = library_folders(toolkit, exists), [entry.removesuffix("/") for entry in value.split(":")]
+    rivals = [entry for entry in entries if entry not in own and entry_matches(entry, _same_major(toolkit))]
+    # A conda environment's lib holds far more than CUDA.
+    return toolkit.origin != "conda" and (bool(rivals) or entries[: len(own)] == own)
 
 
 def _titles(choices: Sequence[Choice], libraries: str) -> str:

@@ -7,7 +7,14 @@ from msgspec.structs import replace
 
 from cudawizard_steps.catalog.frameworks import Build, VariableRule, blanks_in
 from cudawizard_steps.environment.compiler import compiler_variables, compiler_warning
-from cudawizard_steps.environment.layout import SHARED_PROGRAM_FOLDERS, Exists, is_split, libdevice_root, program_folder
+from cudawizard_steps.environment.layout import (
+    SHARED_PROGRAM_FOLDERS,
+    VERSIONED_PROGRAM_FOLDERS,
+    Exists,
+    is_split,
+    libdevice_root,
+    program_folder,
+)
 from cudawizard_steps.environment.lists import list_variable, plain_variable
 from cudawizard_steps.environment.loader import loader_path
 from cudawizard_steps.frameworks.advice import Choice, advice_for, choose_bundled, warnings_for
@@ -46,7 +53,9 @@ def environment_for(
         variables += [*_general(machine, toolkit, environ), *compiler_variables(machine, toolkit, environ)]
         warnings += filter(None, [compiler_warning(machine, toolkit)])
     elif not demands:
-        warnings.append("No CUDA toolkit is installed, so there is nothing to point to. Run cudawizard to install one.")
+        warnings.append(
+            "No CUDA toolkit is installed, so there is nothing to point to. Run `cudawizard` to install one."
+        )
     loader, loader_advice = loader_path(machine, toolkit, choices, environ, exists)
     variables += [loader, *_framework_variables(choices, place, environ)]
     advice = (*advice_for(choices, place), *loader_advice)
@@ -68,7 +77,7 @@ def _general(machine: Machine, toolkit: Toolkit, environ: Mapping[str, str]) -> 
     yield plain_variable("CUDA_HOME", toolkit.path, f"Where build tools look for CUDA {toolkit.release}.", environ)
     why = f"Makes nvcc the one of CUDA {toolkit.release}."
     if folder := program_folder(toolkit):
-        path = list_variable("PATH", why, environ, ":", [folder])
+        path = list_variable("PATH", why, environ, ":", [folder], [VERSIONED_PROGRAM_FOLDERS])
         # A virtual environment in front of it does no harm.
         found = toolkit.on_path and folder in (path.current or "").split(":")
         yield replace(path, already=path.already or found)
@@ -132,7 +141,7 @@ def _has_cudnn(demand: Demand, build: Build, machine: Machine, toolkit: Toolkit)
 def _unmet(choice: Choice, place: Place, toolkit: Toolkit | None) -> Iterator[str]:
     """What no variable can give a framework."""
     (demand, build), machine = choice, place.machine
-    label, cure = demand.label_of(build), f"Run: cudawizard install --for {spell(demand.framework)}"
+    label, cure = demand.label_of(build), f"Run `cudawizard install --for {spell(demand.framework)}`."
     if toolkit is None:
         yield f"{label} needs {demand.describe_needs(build)}, and no toolkit is installed. {cure}"
         return

@@ -13,6 +13,7 @@ from cudawizard_steps.model.plan import Change, Note, Plan, Step
 from cudawizard_steps.model.supply import Build
 from cudawizard_steps.plan.repairs import finish_dpkg_step
 from cudawizard_steps.plan.steps import step
+from cudawizard_steps.plan.undo_lines import is_profile_added_to, is_remnant, lines_out
 from cudawizard_steps.plan.undo_packages import package_way_back, reversals
 
 
@@ -74,8 +75,15 @@ def _file_steps(run: Run, present: Present) -> list[Step]:
         if path == ACTIVE_LINK and now.link not in (None, "/etc/alternatives/cuda"):
             continue
         gone = now == actions.FileState()
-        if not (gone or path == ACTIVE_LINK or any(_same(now, state) for state in (before, *ours[path]))):
+        edited = not (gone or path == ACTIVE_LINK or any(_same(now, state) for state in (before, *ours[path])))
+        left = ours[path][-1] if ours[path] and run.began.plan.as_user else None
+        if edited and left and is_profile_added_to(path, before, left):
+            steps += lines_out(path, before, left, now)
+            continue
+        if edited and not (left and is_remnant(before, left, now)):
             hint = "Nothing was changed. Move that file away, or take your edit out, and run undo again."
+            if left:
+                hint = "Nothing was changed. Undo later fixes first, or clear all with `cudawizard env --remove`."
             raise Refusal("file-edited", f"{path} was edited after run {run.id}, and undo would lose that.", hint=hint)
         deleted_by_user = gone and actions.FileState() not in ours[path] and path not in (*packaged, ACTIVE_LINK)
         purge_takes_it = path in packaged and before.content is not None

@@ -1,24 +1,24 @@
-"""`--write` and `--remove`: prepared first, so that the diff can be shown, and then applied."""
+"""Changes to a user's shell files: prepared first, so that the diff can be shown, and then applied."""
 
 import difflib
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from cudawizard_steps.errors import Refusal, WizardError
-from cudawizard_steps.host.as_user import is_read_only, read_file, remove_empty_folder, write_file
+from cudawizard_steps.host.as_user import is_read_only, remove_empty_folder, write_file
 from cudawizard_steps.host.user import User
-from cudawizard_steps.model.environment import Environment
+from cudawizard_steps.model.environment import Environment, Shell, Variable
 from cudawizard_steps.model.frameworks import Advice
 from cudawizard_steps.model.record import Record
-from cudawizard_steps.shells.code import shell_code
+from cudawizard_steps.shells.code import assembled, statement_for
+from cudawizard_steps.shells.home import Home, read_own
 from cudawizard_steps.shells.places import Target
+from cudawizard_steps.shells.profile import BY_DOCTOR, loads, with_line, without_lines
+from cudawizard_steps.shells.saved import Statement, statements_in
 
-MARK = "# added by cudawizard"
-# The mark remembers what else adding the line did, so that removing it can undo that too.
-_NEW_FILE, _LINE_BREAK = ", with this file", ", with a line break"
-_MARKED = re.compile(rf"^[^\n]*{MARK}(?P<note>{_NEW_FILE}|{_LINE_BREAK})?[ \t\r]*(?:\n|\Z)", re.MULTILINE)
 _HEADER = "# Written by cudawizard: `cudawizard env --write` replaces this file, and `--remove` deletes it.\n"
+_FIXES_HEADER = "# Written by `cudawizard doctor --fix`. `cudawizard undo` takes it back.\n"
 
 
 class FileChange(Record):
@@ -38,6 +38,7 @@ class FileChange(Record):
 class Changes(Record):
     files: tuple[FileChange, ...] = ()  # In an order that leaves a working profile after each.
     by_hand: tuple[Advice, ...] = ()  # What a read-only profile leaves to the user.
+    dropped: tuple[str, ...] = ()  # The variables that an earlier write set, and this one does not.
 
     @property
     def diff(self) -> str:
@@ -45,45 +46,79 @@ class Changes(Record):
 
 
 def prepare_write(user: User, target: Target, environment: Environment) -> Changes:
-    managed, profile = _read(user, target.managed), _read(user, target.profile)
-    if managed and not managed.startswith(_HEADER[:24]):
+    """What is written last wins, so an earlier fix of the same variable is taken out."""
+    managed, profile = read_own(user, target.managed), read_own(user, target.profile)
+    if managed and not _is_ours(managed):
         raise Refusal("not-ours", f"{target.managed} was not written by cudawizard.", hint="Move it away first.")
-    files = [FileChange(target.managed, managed, _managed_text(target, environment))]
-    by_hand = []
-    if "\0" in (profile or ""):
-        message = f"{target.profile} is not text that a shell can read. It may have been saved as UTF-16."
-        raise Refusal("cannot-read", message, hint="Save it as UTF-8, and try again.")
-    if not any(line.strip().startswith(target.line) for line in (profile or "").split("\n")):
+    _require_text(target.profile, profile)
+    shell, variables = target.shell, environment.variables
+    written = _file(_HEADER, [statement_for(variable, shell) for variable in variables], shell)
+    files, by_hand = [FileChange(target.managed, managed, written)], []
+
+    fixes = read_own(user, target.fixes) if target.fixes else None
+    fixed = statements_in(fixes)
+    kept = [old for old in fixed if not any(old.yields_to(variable, shell) for variable in variables)]
+    # A fix may have been holding down a line of the user's. This file must then come after that line too.
+    if not loads(profile, target, after=[old.name for old in fixed if old.name and old not in kept]):
         if is_read_only(user, target.profile):
             text = f"{target.profile} is read-only and was left alone. Add this line wherever it is maintained."
             by_hand.append(Advice("Your shell", text, target.line))
         else:
-            files.append(FileChange(target.profile, profile, _with_line(_without_line(profile), target.line)))
+            rest = profile if loads(profile, target) else without_lines(profile, doctors_too=False)
+            files.append(FileChange(target.profile, profile, with_line(rest, target)))
+    if target.fixes and kept != fixed:
+        rest = _file(_FIXES_HEADER, [old.text for old in kept], shell) if kept else None
+        files.append(FileChange(target.fixes, fixes, rest))
+
     changed = tuple(change for change in files if change.before != change.after)
-    if any(change.path == target.managed for change in changed) and is_read_only(user, target.managed):
-        hint = 'Make it writable, or do without a file: eval "$(cudawizard env)".'
-        raise Refusal("cannot-write", f"Cannot write {target.managed}: it, or its folder, is read-only.", hint=hint)
-    return Changes(changed, tuple(by_hand))
+    if locked := next((change.path for change in changed if is_read_only(user, change.path)), None):
+        hint = 'Make it writable, or do without a file: `eval "$(cudawizard env)"`.'
+        raise Refusal("cannot-write", f"Cannot write {locked}: it, or its folder, is read-only.", hint=hint)
+    staying = _names_with_values([*statements_in(written), *kept])
+    dropped = tuple(name for name in _names_with_values(statements_in(managed)) if name not in staying)
+    return Changes(changed, tuple(by_hand), dropped)
+
+
+def prepare_fix(home: Home, target: Target, variables: Sequence[Variable]) -> Changes:
+    """Adds to the earlier fixes, and is loaded after whatever else sets these variables."""
+    managed, profile, shell = home.read(target.managed), home.read(target.profile), target.shell
+    _require_text(target.profile, profile)
+    new = [statement_for(variable, shell) for variable in variables]
+    earlier = statements_in(managed)
+    kept = [old.text for old in earlier if old.text in new or not any(old.yields_to(v, shell) for v in variables)]
+    statements = list(dict.fromkeys([*kept, *new]))
+    files = []
+    if statements != [old.text for old in earlier]:
+        files.append(FileChange(target.managed, managed, _file(_FIXES_HEADER, statements, shell)))
+    if loads(profile, target, after=[f"cudawizard/env.{shell}", *(variable.name for variable in variables)]):
+        return Changes(tuple(files))
+    # A plan holds text, which could not carry bytes that are not UTF-8.
+    if home.is_read_only(target.profile) or re.search("[\udc80-\udcff]", profile or ""):
+        text = f"{target.profile} cannot be edited. Add this line to its end."
+        return Changes(tuple(files), (Advice("Your shell", text, target.line),))
+    return Changes((*files, FileChange(target.profile, profile, with_line(profile, target, BY_DOCTOR))))
 
 
 def prepare_remove(user: User, targets: Sequence[Target]) -> Changes:
+    """The variables of `doctor --fix` go too."""
     files, by_hand = [], []
     for target in targets:
-        managed, profile = _read(user, target.managed), _read(user, target.profile)
-        if (restored := _without_line(profile)) != profile:
+        profile = read_own(user, target.profile)
+        if (restored := without_lines(profile, doctors_too=True)) != profile:
             if is_read_only(user, target.profile):
                 text = f"{target.profile} is read-only and was left alone. This line in it now does nothing."
                 by_hand.append(Advice("Your shell", text, target.line))
             else:
                 files.append(FileChange(target.profile, profile, restored))
-        if managed and managed.startswith(_HEADER[:24]):
-            files.append(FileChange(target.managed, managed, None))
+        for path in filter(None, (target.managed, target.fixes)):
+            if _is_ours(managed := read_own(user, path)):
+                files.append(FileChange(path, managed, None))
     return Changes(tuple(files), tuple(by_hand))
 
 
 def apply_changes(user: User, changes: Changes) -> None:
     for change in changes.files:
-        if _read(user, change.path) != change.before:
+        if read_own(user, change.path) != change.before:
             raise Refusal("file-changed", f"{change.path} was edited after the diff was made.", hint="Try again.")
     for change in changes.files:
         try:
@@ -103,31 +138,19 @@ def is_written(user: User, target: Target, environment: Environment) -> bool:
         return False
 
 
-def _managed_text(target: Target, environment: Environment) -> str:
-    return f"{_HEADER}\n{shell_code(environment, target.shell, reasons=True)}"
+def _file(header: str, statements: Sequence[str], shell: Shell) -> str:
+    return f"{header}\n{assembled(statements, shell)}"
 
 
-def _read(user: User, path: str) -> str | None:
-    try:
-        return read_file(user, path)
-    except OSError as error:
-        hint = 'Cure that, or do without a file: eval "$(cudawizard env)".'
-        raise Refusal("cannot-read", f"Cannot read {path}: {error.strerror}.", hint=hint) from error
+def _require_text(path: str, profile: str | None) -> None:
+    if "\0" in (profile or ""):
+        message = f"{path} is not text that a shell can read. It may have been saved as UTF-16."
+        raise Refusal("cannot-read", message, hint="Save it as UTF-8, and try again.")
 
 
-def _with_line(profile: str | None, line: str) -> str:
-    if profile is None:
-        return f"{line}  {MARK}{_NEW_FILE}\n"
-    # After a backslash, the line would become part of the user's last command.
-    if profile and (not profile.endswith("\n") or profile.endswith("\\\n")):
-        return f"{profile}\n{line}  {MARK}{_LINE_BREAK}\n"
-    return f"{profile}{line}  {MARK}\n"
+def _is_ours(text: str | None) -> bool:
+    return (text or "").startswith((_HEADER[:24], _FIXES_HEADER[:24]))
 
 
-def _without_line(profile: str | None) -> str | None:
-    while profile and (marked := _MARKED.search(profile)):
-        before, after = profile[: marked.start()], profile[marked.end() :]
-        if marked["note"] == _NEW_FILE and not (before or after):
-            return None
-        profile = before.removesuffix("\n") if marked["note"] == _LINE_BREAK and not after else before + after
-    return profile
+def _names_with_values(statements: Iterable[Statement]) -> list[str]:
+    return [statement.name for statement in statements if statement.name and statement.gives_a_value]

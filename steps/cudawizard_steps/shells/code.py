@@ -4,10 +4,11 @@ Every statement ends in a semicolon, so that the code survives an `eval $(...)` 
 """
 
 import shlex
+from collections.abc import Sequence
 
 from cudawizard_steps.model.environment import Environment, Shell, Variable
 
-_MERGE = "_cudawizard_merge"
+MERGE, WRAPPER = "_cudawizard_merge", "_cudawizard_set"
 
 # Both are `environment.lists.merge`: VALUE SEPARATOR, then +ENTRY to put first or -PATTERN to drop.
 _POSIX_MERGE = r"""_cudawizard_merge() (
@@ -41,16 +42,23 @@ end;"""
 
 def shell_code(environment: Environment, shell: Shell, *, reasons: bool = False) -> str:
     """The code for bash and zsh also runs in any POSIX shell."""
-    fish = shell == "fish"
-    lines = []
-    for variable in environment.variables:
-        if reasons:
-            lines += ["", f"# {' '.join(variable.why.split())}"]
-        lines.append(_fish_statement(variable) if fish else _posix_statement(variable))
-    if any(variable.separator for variable in environment.variables):
-        forget = f"functions -e {_MERGE};" if fish else f"unset -f {_MERGE};"
-        lines = [_FISH_MERGE if fish else _POSIX_MERGE, *lines, *([""] if reasons else []), forget]
-    return "".join(f"{line}\n" for line in lines)
+    statements = [statement_for(variable, shell, reason=reasons) for variable in environment.variables]
+    return assembled(statements, shell, "\n\n" if reasons else "\n")
+
+
+def statement_for(variable: Variable, shell: Shell, *, reason: bool = True) -> str:
+    code = _fish_statement(variable) if shell == "fish" else _posix_statement(variable)
+    return f"# {' '.join(variable.why.split())}\n{code}" if reason else code
+
+
+def assembled(statements: Sequence[str], shell: Shell, gap: str = "\n\n") -> str:
+    """Lists need the helper. They are wrapped in a function, so that they can stand before it, where people read."""
+    code = gap.join(statements)
+    if MERGE not in code:
+        return code and f"{code}\n"
+    if shell == "fish":
+        return f"function {WRAPPER};\n{code}\nend;{gap}{_FISH_MERGE}\n{WRAPPER}; functions -e {WRAPPER} {MERGE};\n"
+    return f"{WRAPPER}() {{\n{code}\n}};{gap}{_POSIX_MERGE}\n{WRAPPER}; unset -f {WRAPPER} {MERGE};\n"
 
 
 def quote(text: str, shell: Shell) -> str:
@@ -68,7 +76,7 @@ def _rules(variable: Variable, shell: Shell) -> str:
 def _posix_statement(variable: Variable) -> str:
     name = variable.name
     if variable.separator:
-        merged = f'export {name}="$({_MERGE} "${{{name}-}}" {_rules(variable, "zsh")})";'
+        merged = f'export {name}="$({MERGE} "${{{name}-}}" {_rules(variable, "zsh")})";'
         return merged if variable.first else f'{merged} [ -n "${name}" ] || unset {name};'
     if variable.drop:
         values = "|".join(quote(value, "zsh") for value in variable.drop)
@@ -81,7 +89,7 @@ def _fish_statement(variable: Variable) -> str:
     # Erasing a universal variable would change every other session, and for good. Hiding it does not.
     unset = f"set -e -g {name}; if set -q -U {name}; set -gu {name}; end;"
     if variable.separator:
-        merged = f'set -gx {name} ({_MERGE} "${name}" {_rules(variable, "fish")});'
+        merged = f'set -gx {name} ({MERGE} "${name}" {_rules(variable, "fish")});'
         return merged if variable.first else f'{merged} if test -z "${name}"; {unset} end;'
     if variable.drop:
         return f'if contains -- "${name}" {" ".join(quote(value, "fish") for value in variable.drop)}; {unset} end;'

@@ -4,6 +4,8 @@ import posixpath
 from collections.abc import Mapping
 from typing import get_args
 
+from msgspec.structs import replace
+
 from cudawizard_steps.host.user import User
 from cudawizard_steps.model.environment import Shell
 from cudawizard_steps.model.record import Record
@@ -20,6 +22,7 @@ class Target(Record):
     profile: str
     line: str
     activate: str  # The command that makes it count in a shell that is already open.
+    fixes: str | None = None  # The file of `doctor --fix` that the same profile loads.
 
 
 def login_shell(user: User) -> Shell:
@@ -35,16 +38,25 @@ def zsh_folder(user: User, environ: Mapping[str, str]) -> str:
 
 
 def shell_target(user: User, environ: Mapping[str, str], shell: Shell) -> Target:
+    return replace(_target(user, environ, shell, "env"), fixes=fixes_target(user, environ, shell).managed)
+
+
+def fixes_target(user: User, environ: Mapping[str, str], shell: Shell) -> Target:
+    return _target(user, environ, shell, "fixes")
+
+
+def _target(user: User, environ: Mapping[str, str], shell: Shell, stem: str) -> Target:
     config = config_folder(user, environ)
-    managed = posixpath.join(config, "cudawizard", f"env.{shell}")
+    managed = posixpath.join(config, "cudawizard", f"{stem}.{shell}")
     # Through $HOME, the line still works in dotfiles that are shared between machines.
     inside = managed.removeprefix(user.home.rstrip("/") + "/")
-    path = quote(managed, shell) if inside == managed else f'"$HOME"/{quote(inside, shell)}'
+    path, short = (("" if inside == managed else home) + quote(inside, shell) for home in ('"$HOME"/', "~/"))
     if shell == "fish":
-        line = f"if test -f {path}; source {path}; end"
-        return Target(shell, managed, posixpath.join(config, "fish/config.fish"), line, f"source {path}")
-    folder, name = (zsh_folder(user, environ), ".zshrc") if shell == "zsh" else (user.home, ".bashrc")
-    return Target(shell, managed, posixpath.join(folder, name), f"if [ -f {path} ]; then . {path}; fi", f". {path}")
+        profile, line = posixpath.join(config, "fish/config.fish"), f"if test -f {path}; source {path}; end"
+    else:
+        folder, name = (zsh_folder(user, environ), ".zshrc") if shell == "zsh" else (user.home, ".bashrc")
+        profile, line = posixpath.join(folder, name), f"if [ -f {path} ]; then . {path}; fi"
+    return Target(shell, managed, profile, line, f"source {short}")
 
 
 def direnv_target(folder: str) -> Target:

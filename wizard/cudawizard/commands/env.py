@@ -92,6 +92,11 @@ def _change(user: User, changes: Changes, yes: bool) -> None:
 
     if changes.files:
         console(stderr=True).print(diff_view(changes), "", sep="\n", soft_wrap=True)
+        if changes.dropped:
+            tell(
+                f"This drops {', '.join(changes.dropped)}, which an earlier --write saved. "
+                "To keep a framework's variables, name it with --for, or its folder with --project.\n"
+            )
         # Without a terminal, the flag is the consent.
         if not yes and sys.stdin and sys.stdin.isatty() and not confirm("Make these changes?"):
             raise Refusal("declined", "Nothing was changed.")

@@ -64,7 +64,7 @@ def _system_needs(demand: Demand, machine: Machine) -> Iterator[Problem]:
         return
     frameworks = [demand.framework]
     for warning in environment_for(machine, fitting_toolkit(machine, frameworks), frameworks, {}).warnings:
-        unmet, has_cure, _ = warning.partition(" Run: cudawizard install")
+        unmet, has_cure, _ = warning.partition(" Run `cudawizard install")
         if not has_cure:
             continue
         lacking, cause = unmet.partition("not found here: ")[2], "framework-unsuited"

@@ -1,0 +1,30 @@
+import pytest
+
+from cudawizard_steps.model.actions import FileState, WriteFile
+from cudawizard_steps.plan.undo_lines import is_profile_added_to, is_remnant, lines_out
+
+
+@pytest.mark.parametrize(
+    ("before", "left", "now", "after"),
+    [
+        (b"a\n", b"a\nours\n", b"z\na\nours\nb\n", b"z\na\nb\n"),
+        (b"a", b"a\nours\n", b"a\nours\nb\n", b"a\nb\n"),
+        (None, b"ours\n", b"ours\nb\n", b"b\n"),
+        (b"a\n", b"a\nours\n", b"ours\n# caf\xe9\n", b"# caf\xe9\n"),
+        (b"ours\na\n", b"ours\na\nours\n", b"ours\na\nours\nb\n", b"ours\na\nb\n"),
+        (b"ours\na\n", b"ours\na\nours\n", b"ours\nb\n", None),
+        (b"a\n", b"a\nours\n", b"a\n# ours\n", None),
+    ],
+)
+def test_only_the_added_line_leaves_an_edited_profile(before, left, now, after):
+    assert is_profile_added_to("/home/ada/.bashrc", FileState(before), FileState(left))
+    actions = [step.action for step in lines_out("/home/ada/.bashrc", *map(FileState, (before, left, now)))]
+    written = [each.content.encode() if isinstance(each, WriteFile) else each.state.content for each in actions]
+    assert written == ([after] if after else [])
+
+
+def test_our_own_file_goes_whole_and_only_if_nothing_in_it_is_new():
+    nothing, left = FileState(), FileState(b"a\nb\n")
+    assert not is_profile_added_to("/home/ada/.config/cudawizard/fixes.bash", nothing, left)
+    assert is_remnant(nothing, left, FileState(b"b\n"))
+    assert not is_remnant(nothing, left, FileState(b"b\nc\n"))
