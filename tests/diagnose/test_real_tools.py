@@ -44,7 +44,7 @@ class Desk:
     def explain(self, script):
         result = self.sh(script)
         assert not result.ok
-        return explain(result.output, self.machine, self.evidence()).causes[0]
+        return explain(result.output, self.machine, self.evidence(), self.host).causes[0]
 
 
 def test_lib_without_lib64_is_cured_by_the_variable_and_by_the_link(tmp_path):
@@ -57,6 +57,34 @@ def test_lib_without_lib64_is_cured_by_the_variable_and_by_the_link(tmp_path):
     assert desk.sh(f"{link.removeprefix('sudo ')}; {build}").ok
 
 
+@pytest.mark.parametrize("another_in_use", [False, True])
+def test_the_toolkit_that_a_log_names_is_the_one_examined(tmp_path, another_in_use):
+    named = mirror_of_wheels(tmp_path / "Destdir", repaired=False)
+    desk, build = Desk(tmp_path, whole_13() if another_in_use else None), f"set -x; {named.nvcc} main.cpp"
+    cause = desk.explain(build)
+    assert cause.machine == "confirmed" and f"nvcc looks in {named.path}/lib64" in cause.evidence[0]
+    log = desk.sh(build).output
+    for unseen in (log, log.partition("\n")[2]):  # Without the files, or without the line that names them.
+        unchecked = explain(unseen, desk.machine, desk.evidence()).causes[0]
+        assert unchecked.machine == "unchecked"
+    assert "no lib64" in explain(log, desk.machine, desk.evidence()).causes[0].fix[0].text
+    assert desk.sh(f"{cause.fix[1].command.removeprefix('sudo ')}; {build}").ok
+
+
+def test_a_program_that_a_log_names_is_never_run(tmp_path):
+    nvcc = tmp_path / "cuda/bin/nvcc"
+    desk, log = Desk(tmp_path), f"+ {nvcc} k.cu\n/usr/bin/ld: cannot find -lcudadevrt"
+    assert explain(log, desk.machine, desk.evidence(), desk.host).causes[0].machine == "not-found"
+    nvcc.parent.mkdir(parents=True)
+    nvcc.write_text('#!/bin/sh\ntouch "$0.ran"\n')
+    nvcc.chmod(0o755)
+    assert explain(log, desk.machine, desk.evidence(), desk.host).causes[0].machine == "unchecked"
+    nvcc.with_suffix(".profile").touch()
+    cause = explain(log, desk.machine, desk.evidence(), desk.host).causes[0]
+    assert cause.machine == "confirmed" and "/usr/local/cuda/bin/nvcc" in cause.fix[0].text
+    assert not nvcc.with_suffix(".ran").exists()
+
+
 def test_a_toolkit_is_healthy_only_while_it_links_even_if_every_file_is_there(tmp_path):
     toolkit = mirror_of_wheels(tmp_path / "cuda")
     desk = Desk(tmp_path, toolkit, PATH=f"{toolkit.path}/bin:/usr/bin:/bin")
@@ -65,6 +93,7 @@ def test_a_toolkit_is_healthy_only_while_it_links_even_if_every_file_is_there(tm
     (tmp_path / "cuda/lib/libcudart_static.a").unlink()
     cause = desk.explain(f"{toolkit.nvcc} main.cpp")
     assert "-lcudart_static" in cause.line and "no libcudart_static.a" in cause.evidence[0]
+    assert cause.fix[0].command == "cudawizard install --cuda 13.0 --source nvidia"
     (tmp_path / "cuda/lib/libcudart_static.a").write_bytes(b"!<arch>\n")
     errors = [found.id for found in findings(desk.machine, desk.evidence(thorough=True)) if found.severity == "error"]
     assert errors == ["cuda-link-library-missing"]

@@ -7,14 +7,18 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from cudawizard_steps.catalog.frameworks import profile_named, profiles
 from cudawizard_steps.environment.variables import environment_for
 from cudawizard_steps.frameworks.names import parse_framework
 from cudawizard_steps.host.user import invoking_user
+from cudawizard_steps.model.frameworks import Framework
 from cudawizard_steps.shells.changes import apply_changes, prepare_write
 from cudawizard_steps.shells.places import shell_target
 from cudawizard_steps.smoke.run import smoke_checks, snippet
+from cudawizard_steps.smoke.verdict import as_reported, with_frameworks
+from cudawizard_steps.verify.ladder import verify
 from tests.frameworks.cases import host_with, machine, write
 from tests.support.downloads import cached, conda_prefix, download, program, wheel_tree
 
@@ -84,6 +88,19 @@ def test_a_framework_that_is_not_installed_is_not_run(tmp_path, name):
     ast.parse(snippet(profile_named(name)), feature_version=(3, 7))
     check = smoke(name, project(tmp_path, {"jax.py": "raise SystemExit('the project was imported')"}))
     assert check.status == "not-run" and f"not installed for {tmp_path}/.venv/bin/python" in check.evidence
+
+
+@pytest.mark.parametrize(("result", "verdict"), [(None, "incomplete"), (8192.0, "pass")])
+def test_a_framework_with_its_own_cuda_is_not_told_to_install_a_toolkit(tmp_path, result, verdict):
+    folder = project(tmp_path, {f"{SITE}/cupy.py": CUPY.format(f"return {result}")} if result else {})
+    host, cupy, live = host_with(), [Framework("cupy", found_in=str(folder))], []
+    ladder = verify(host, machine(), None, on_check=as_reported(live.append, cupy))
+    driver = [replace(check, status="passed") for check in ladder.checks[:2]]
+    ladder = replace(ladder, verdict="incomplete", checks=(*driver, *ladder.checks[2:]))
+    whole = with_frameworks(ladder, host, machine(), cupy, str(folder))
+    assert [check.id for check in whole.checks] == ["driver-library", "driver-start", "compile", "smoke-cupy"]
+    assert (whole.verdict, whole.checks[2].status, whole.checks[2].next_step) == (verdict, "not-run", "")
+    assert live[2:] == [whole.checks[2]] and "--project" not in whole.checks[-1].next_step
 
 
 def test_without_a_gpu_nothing_passes(tmp_path):

@@ -1,11 +1,13 @@
 """Real toolkits, whole and broken, on a machine whose driver sees no GPU."""
 
 import os
+import shutil
 from pathlib import Path
 
 import msgspec
 import pytest
 
+from cudawizard_steps.environment import loader
 from cudawizard_steps.errors import WizardError
 from cudawizard_steps.host import scratch
 from cudawizard_steps.host.recorded import RecordedHost, Recording
@@ -112,6 +114,40 @@ def test_a_shared_runtime_that_the_loader_cannot_find():
     result = verify(WithoutLoaderCache(), NO_GPU, whole_13(), environ=PLAIN_ENVIRON | {"CUDA_VISIBLE_DEVICES": ""})
     assert with_status(result, "failed") == ["link-shared"]
     assert f"Put {whole_13().path}/lib64 first in LD_LIBRARY_PATH" in check(result, "link-shared").next_step
+
+
+def other_toolkit(root):
+    """It has real copies of libcudart, and the stand-in cuBLAS."""
+    (root / "lib64").mkdir(parents=True)
+    shutil.copy(f"{whole_13().path}/lib/libcudart.so.13", root / "lib64")
+    shutil.copy(loader_path("cublas")[0] / "libcublas.so.13", root / "lib64")
+    return Toolkit("13.1", str(root), "unmanaged")
+
+
+def test_the_named_toolkits_libraries_are_tested_and_another_in_front_is_told(tmp_path):
+    other, own = other_toolkit(tmp_path / "other"), mirror_of_wheels(tmp_path / "own")
+    machine = msgspec.structs.replace(NO_GPU, toolkits=(other, own))
+    in_front = {"LD_LIBRARY_PATH": f"{other.path}/lib64:{own.path}/lib:{loader_path('driver')[0]}"}
+    result = build(own, machine, **in_front)
+    shared = check(result, "link-shared")
+    assert shared.status == "warned" and shared.evidence.startswith(f"{own.path}/lib64/libcudart.so.13 works")
+    assert check(result, "cublas-load").status == "not-run"
+
+    cublas = Path(own.path, "lib/libcublas.so.13")
+    shutil.copy(f"{other.path}/lib64/libcublas.so.13", cublas)
+    loaded = check(build(own, machine, **in_front), "cublas-load")
+    assert loaded.status == "warned" and loaded.evidence.startswith(f"{own.path}/lib64/libcublas.so.13 works")
+    cublas.write_bytes(b"damaged")
+    assert check(build(own, machine, **in_front), "cublas-load").status == "failed"
+
+
+def test_a_terminal_that_would_load_another_toolkit_is_told(tmp_path, monkeypatch):
+    other, host = other_toolkit(tmp_path / "cuda-13.1"), Bench()
+    monkeypatch.setattr(loader, "_same_major", lambda toolkit: f"{tmp_path}/cuda-13.*/lib64")
+    host.environ |= {"LD_LIBRARY_PATH": f"{other.path}/lib64:{loader_path('driver')[0]}", "STAND_IN_INIT": "100"}
+    shared = check(verify(host, NO_GPU, whole_13()), "link-shared")
+    assert shared.status == "warned" and shared.evidence.startswith(f"{whole_13().path}/lib64/libcudart.so.13 works")
+    assert f"this terminal's LD_LIBRARY_PATH makes programs load {other.path}/lib64" in shared.evidence
 
 
 class Files(RecordedHost):

@@ -8,13 +8,23 @@ from cudawizard_steps.verify.layout import LIBDEVICE
 from cudawizard_steps.verify.rung import Rung
 from cudawizard_steps.verify.throughput import throughput_rung
 
+_PURPOSES = {
+    LIBRARY: "load the driver's libcuda",
+    START: "start CUDA and list the GPUs",
+    LIBDEVICE: "see that XLA finds libdevice",
+    COMPILE: "build a kernel for this GPU",
+    STATIC_LINK: "link the static runtime",
+    SHARED_LINK: "link and load libcudart.so",
+    RUNTIME: "see that the driver suits it",
+    Rung("kernel", "Machine code"): "run it and check the values",
+    throughput_rung(None): "time memory and arithmetic",
+}
+
 
 def unrun_verification(toolkit: Toolkit | None) -> Verification:
-    kernel = Rung("kernel", "Machine code")
-    rungs = (LIBRARY, START, LIBDEVICE, COMPILE, STATIC_LINK, SHARED_LINK, RUNTIME, kernel, throughput_rung(None))
     return Verification(
         "incomplete",
-        tuple(rung.end("not-run", "Not run in a demo.") for rung in rungs),
+        tuple(rung.end("not-run", f"Would {purpose}.") for rung, purpose in _PURPOSES.items()),
         toolkit_version=toolkit.version if toolkit else None,
         toolkit_path=toolkit.path if toolkit else None,
     )

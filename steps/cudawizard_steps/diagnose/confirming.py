@@ -63,7 +63,7 @@ def _nvcc(log: Facts, machine: Machine, evidence: Evidence) -> Answer:
         return Answer(
             False, f"Here PATH finds {machine.nvcc_on_path}. sudo, cron and desktop programs have another PATH."
         )
-    return Answer(True, "No CUDA compiler is installed.")
+    return Answer(True, "PATH leads to no nvcc, and none is in the usual places.")
 
 
 def _cuda_home(log: Facts, machine: Machine, evidence: Evidence) -> Answer:
@@ -75,7 +75,9 @@ def _cuda_home(log: Facts, machine: Machine, evidence: Evidence) -> Answer:
 def _development_files(log: Facts, machine: Machine, evidence: Evidence) -> Answer:
     toolkit = toolkit_in_use(machine)
     if toolkit is None:
-        return Answer(True, "No toolkit with development files is installed.", known(reinstall="cudawizard install"))
+        if "nvcc" in log or log.get("linked") in ("cudadevrt", "cudart_static"):  # An nvcc ran, wherever it is.
+            return Answer(None)
+        return Answer(True, "No toolkit with development files was found.", known(reinstall="cudawizard install"))
     files = evidence.files_of(toolkit.path)
     stem = f"lib{log.get('linked')}"
     folder = (files.libraries.get(f"{stem}.so") or files.archives.get(f"{stem}.a")) if files else None

@@ -11,7 +11,9 @@ from cudawizard_steps.catalog.causes import Cause
 from cudawizard_steps.diagnose.confirming import ASK, Answer, library_facts
 from cudawizard_steps.diagnose.doctor import findings
 from cudawizard_steps.diagnose.facts import Facts, known, machine_facts, remedies
+from cudawizard_steps.diagnose.named_toolkit import OF_ONE_TOOLKIT, ask_named, other_root
 from cudawizard_steps.diagnose.reading import Reading, read_log, roots_among
+from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.diagnosis import Diagnosis, Evidence, Explanation, Finding
 from cudawizard_steps.model.machine import Machine
 
@@ -23,13 +25,19 @@ class _Here(NamedTuple):
     machine: Machine
     evidence: Evidence
     findings: list[Finding]
+    host: Host | None
 
 
-def explain(source: str | BinaryIO, machine: Machine | None = None, evidence: Evidence | None = None) -> Explanation:
-    return interpret(read_log(source), machine, evidence)
+def explain(
+    source: str | BinaryIO, machine: Machine | None = None, evidence: Evidence | None = None, host: Host | None = None
+) -> Explanation:
+    """With `host`, the files of a toolkit that the log names are looked at too."""
+    return interpret(read_log(source), machine, evidence, host)
 
 
-def interpret(reading: Reading, machine: Machine | None = None, evidence: Evidence | None = None) -> Explanation:
+def interpret(
+    reading: Reading, machine: Machine | None = None, evidence: Evidence | None = None, host: Host | None = None
+) -> Explanation:
     """For a caller that looks at the machine only once the log has shown a fault."""
     remarks = tuple(reading.remarks)
     if not reading.sightings:
@@ -38,7 +46,9 @@ def interpret(reading: Reading, machine: Machine | None = None, evidence: Eviden
     # BinaryBuilder's sandbox has a toolkit of its own, of which this machine knows nothing.
     sandboxed = "binarybuilder" in reading.clues
     here = (
-        _Here(machine, evidence, list(findings(machine, evidence))) if machine and evidence and not sandboxed else None
+        _Here(machine, evidence, list(findings(machine, evidence)), host)
+        if machine and evidence and not sandboxed
+        else None
     )
     causes = []
     for cause, _, hit in reading.sightings:
@@ -59,6 +69,8 @@ def interpret(reading: Reading, machine: Machine | None = None, evidence: Eviden
 
 
 def _checked(diagnosis: Diagnosis, cause: Cause, log: Facts, here: _Here) -> Diagnosis:
+    if cause.id in OF_ONE_TOOLKIT and (root := other_root(log, here.machine, here.host)):
+        return _of_named_toolkit(diagnosis, cause, log, here, root)
     if cause.id in ASK:
         answer = ASK[cause.id](log, here.machine, here.evidence)
     else:
@@ -82,6 +94,17 @@ def _checked(diagnosis: Diagnosis, cause: Cause, log: Facts, here: _Here) -> Dia
     return replace(
         diagnosis, machine="confirmed", evidence=seen, fix=roots[0].fix, findings=(*roots, *diagnosis.findings)
     )
+
+
+def _of_named_toolkit(diagnosis: Diagnosis, cause: Cause, log: Facts, here: _Here, root: str) -> Diagnosis:
+    answer = ask_named(cause.id, root, here.machine, here.evidence, here.host)
+    if not answer.confirmed:
+        return (
+            diagnosis if answer.confirmed is None else replace(diagnosis, machine="not-found", evidence=(answer.seen,))
+        )
+    fix = remedies(cause, log | answer.facts | known(confirmed=True))
+    own = tuple(finding for finding in here.findings if finding.id == cause.id and answer.seen in finding.evidence)
+    return replace(diagnosis, machine="confirmed", evidence=(answer.seen,), fix=fix, findings=own)
 
 
 def _would_show(cause: Cause, log: Facts, evidence: Evidence) -> bool:

@@ -10,6 +10,7 @@ from cudawizard_steps.catalog.toolkits import toolkit_table
 from cudawizard_steps.diagnose.probes.toolkits import LIBDEVICE, toolkit_in_use
 from cudawizard_steps.environment.compiler import older_compiler
 from cudawizard_steps.environment.layout import is_split, libdevice_root, program_folder
+from cudawizard_steps.environment.reinstall import NEW_NVCC, is_packaged, reinstall_command
 from cudawizard_steps.frameworks.advice import advice_for, advice_rules, choose_bundled
 from cudawizard_steps.frameworks.blanks import Place, blanks_for, fill
 from cudawizard_steps.frameworks.demand import Demand, demand_of
@@ -86,15 +87,9 @@ def _exla_rebuild(framework: Framework) -> str | None:
     return next((rule.command for rule in rules if rule.command.startswith("mix ")), None)
 
 
-def reinstall_command(toolkit: Toolkit, part: str) -> str:
-    """`part` is the stem of NVIDIA's package, such as `cuda-cudart-dev`."""
-    if toolkit.origin == "nvidia":
-        return f"sudo apt-get install --reinstall {part}-{toolkit.release.replace('.', '-')}"
-    if toolkit.origin == "distro":
-        return "sudo apt-get install --reinstall nvidia-cuda-toolkit nvidia-cuda-dev"
-    if toolkit.origin == "conda":
-        return f"conda install -p {shlex.quote(toolkit.path)} {part} cuda-cudart-static"
-    return f"cudawizard install --cuda {toolkit.release}"
+def reinstall_facts(toolkit: Toolkit, part: str) -> Facts:
+    command = reinstall_command(toolkit, part)
+    return known(reinstall=command, new_nvcc=not is_packaged(toolkit) and NEW_NVCC)
 
 
 def suitable_build(demand: Demand, machine: Machine) -> str | None:

@@ -44,6 +44,7 @@ def read_log(source: str | BinaryIO) -> Reading:
         hits |= _new_hits(page, [pattern for row in unseen for pattern in row.patterns], hits)
         unexplained = _last_failure(page) or unexplained
     clues = {name: "yes" for name, patterns in table.clues.items() if any(pattern in hits for pattern in patterns)}
+    clues |= {name: text for each in clue_patterns if each in hits for name, text in hits[each].captured.items()}
     sightings = list(filter(None, (_sighting(cause, hits, set(clues)) for cause in table.causes)))
     # The weakest signs come with many faults, and count only where there is nothing better.
     sightings = [sighting for sighting in sightings if sighting.strength > 1] or sightings

@@ -27,7 +27,9 @@ def plan_toolkit(work: Work, machine: Machine, request: Request, index: Index, r
     patch = request.cuda if len(numbers(request.cuda or "")) == 3 else None
     if present and _is_enough(present, request, index, patch):
         if present.origin in ("runfile", "unmanaged") and request.cuda:
-            text = f"CUDA {present.version} in {present.path} did not come from apt. --source nvidia replaces it."
+            root = toolkit_root(release)
+            effect = "sets it aside and installs NVIDIA's" if present.path == root else f"installs another in {root}"
+            text = f"CUDA {present.version} in {present.path} did not come from apt. `--source nvidia` {effect}."
             work.notes.append(Note(text))
         return present
     packaged = present if present and present.origin == "nvidia" else None

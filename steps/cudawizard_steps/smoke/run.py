@@ -9,6 +9,7 @@ from cudawizard_steps.catalog.loading import read_asset
 from cudawizard_steps.environment.process import applied
 from cudawizard_steps.environment.variables import environment_for
 from cudawizard_steps.frameworks.names import spell
+from cudawizard_steps.frameworks.options import for_options
 from cudawizard_steps.host.as_user import run_as
 from cudawizard_steps.host.base import Completed, Host
 from cudawizard_steps.host.user import User, invoking_user
@@ -39,7 +40,7 @@ def smoke_checks(
     environment = environment_for(machine, toolkit, frameworks, host.environ, host.exists)
     checks = []
     for framework in {framework.name: framework for framework in frameworks}.values():
-        checks.append(_check(host, machine, environment, framework, folder))
+        checks.append(_check(host, machine, environment, framework, folder, for_options(frameworks)))
         if on_check:
             on_check(checks[-1])
     return tuple(checks)
@@ -50,7 +51,10 @@ def snippet(profile: Profile) -> str:
     return f"{code}\n{read_asset('smoke/harness.py.txt').decode()}" if profile.ecosystem == "python" else code
 
 
-def _check(host: Host, machine: Machine, environment: Environment, framework: Framework, folder: str) -> Check:
+def _check(
+    host: Host, machine: Machine, environment: Environment, framework: Framework, folder: str, options: str
+) -> Check:
+    """`options` name every framework that is being checked."""
     profile, user, name = profile_named(framework.name), invoking_user(), spell(framework)
 
     def check(status: Status, evidence: str, next_step: str = "") -> Check:
@@ -63,9 +67,14 @@ def _check(host: Host, machine: Machine, environment: Environment, framework: Fr
     outcome, evidence = _attempt(host, user, profile, folder, host.environ)
     if outcome == "gpu":
         return check("passed", evidence)
-    install = f"Activate its environment, or give --project. To install it, see: cudawizard env --for {name} --explain"
+    if outcome == "no-program":
+        return check("not-run", evidence, "Install it, or put it on PATH, and verify again.")
     if outcome == "missing":
-        return check("not-run", evidence, install)
+        elsewhere = "" if framework.found_in else "If it is elsewhere, name its folder with --project. "
+        activate = "Activate its environment, if it has one. " * (profile.ecosystem == "python")
+        return check(
+            "not-run", evidence, f"{activate}{elsewhere}To install it: `cudawizard env --for {name} --explain`"
+        )
     if environment.pending and outcome != "timeout":
         retried, success = _attempt(host, user, profile, folder, applied(environment, host.environ))
         if retried == "gpu":
@@ -74,18 +83,18 @@ def _check(host: Host, machine: Machine, environment: Environment, framework: Fr
                 return check(
                     "warned",
                     f"{success} This terminal lacks the variables.",
-                    f"Open a new one, or run: {target.activate}",
+                    f"Open a new one, or run `{target.activate}`.",
                 )
             names = ", ".join(variable.name for variable in environment.pending)
-            return check("failed", evidence, f"It works once {names} change. Run: cudawizard env --for {name} --write")
-    return check("failed", evidence, f"Run: cudawizard doctor --for {name}")
+            return check("failed", evidence, f"It works once {names} change. Run `cudawizard env {options} --write`.")
+    return check("failed", evidence, f"Run `cudawizard doctor --for {name}`.")
 
 
 def _attempt(host: Host, user: User, profile: Profile, folder: str, environ: Mapping[str, str]) -> tuple[str, str]:
     program, arguments = _command(host, profile, folder)
     path = program if program.startswith("/") else host.which(program, environ.get("PATH", ""))
     if path is None or not host.exists(path):
-        return "missing", f"{program} was not found."
+        return "no-program", f"{program} was not found."
     if profile.ecosystem == "elixir" and not host.exists(posixpath.join(folder, "mix.exs")):
         return "missing", f"There is no Mix project in {folder}."
     seconds = _SECONDS[profile.ecosystem]

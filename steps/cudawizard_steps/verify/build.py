@@ -13,7 +13,13 @@ from cudawizard_steps.model.machine import Toolkit
 from cudawizard_steps.model.verification import Check
 from cudawizard_steps.model.versions import major, numbers
 from cudawizard_steps.verify.faults import DOCTOR, explain
-from cudawizard_steps.verify.layout import find_library, reinstall_step
+from cudawizard_steps.verify.layout import (
+    find_library,
+    is_another_copy,
+    loader_path_step,
+    other_copy_check,
+    reinstall_step,
+)
 from cudawizard_steps.verify.program import Program, cuda_release
 from cudawizard_steps.verify.rung import Rung
 
@@ -60,7 +66,17 @@ def sm(capability: str) -> str:
 class Build:
     """Holds the verifier in two forms once they are linked: with machine code alone, and with PTX alone."""
 
-    def __init__(self, host: Host, toolkit: Toolkit, nvcc: str, environ: Mapping[str, str], folder: Path) -> None:
+    def __init__(
+        self,
+        host: Host,
+        toolkit: Toolkit,
+        nvcc: str,
+        environ: Mapping[str, str],
+        folder: Path,
+        shell_path: str | None = None,
+    ) -> None:
+        """`shell_path` is the user's loader path, where `environ` has corrected it."""
+        self._shell_path = shell_path
         self._host, self._toolkit, self._nvcc, self._environ, self._folder = host, toolkit, nvcc, environ, folder
         self.targets: dict[str, str] = {}  # From a GPU's compute capability to the one that was built for it.
         self.machine_code: Program | None = None
@@ -157,7 +173,8 @@ class Build:
     def _shared_check(self, result: Completed) -> Check:
         if not result.ok:
             return self._link_failure(SHARED_LINK, result)
-        outcome = self._program("shared").run("linked")
+        program = self._program("shared")
+        outcome = program.run("linked")
         own = find_library(self._host, self._toolkit, "libcudart.so.*")
         step = loader_path_step(own) if own else reinstall_step(self._toolkit, "cuda-cudart")
         if "error while loading shared libraries" in outcome.noise:
@@ -166,10 +183,22 @@ class Build:
             )
         if not outcome.ok:
             return explain(SHARED_LINK, outcome)
-        path, runtime = outcome.facts.get("path", "libcudart.so"), outcome.number("runtime")
-        if 0 < runtime < outcome.number("headers") // 10 * 10:
+        path = outcome.facts.get("path")
+        if own and is_another_copy(self._host, path, own):
+            tested = program.searching(first=posixpath.dirname(own)).run("linked")
+            if not tested.ok:
+                return explain(SHARED_LINK, tested)
+            return other_copy_check(self._host, SHARED_LINK, path, tested.facts.get("path"), own)
+        if self._shell_path:
+            in_shell = program.with_loader_path(self._shell_path).run("linked").facts.get("path")
+            if is_another_copy(self._host, in_shell, own):
+                evidence = f"{path} works, but this terminal's LD_LIBRARY_PATH makes programs load {in_shell}."
+                here = f'eval "$(cudawizard env --cuda {self._toolkit.release})"'
+                step = f"Once the variables are saved, open a new terminal. For this one: `{here}`"
+                return SHARED_LINK.end("warned", evidence, step)
+        if 0 < (runtime := outcome.number("runtime")) < outcome.number("headers") // 10 * 10:
             return SHARED_LINK.end("warned", f"The loader takes the older CUDA {cuda_release(runtime)}: {path}.", step)
-        return SHARED_LINK.end("passed", path)
+        return SHARED_LINK.end("passed", path or "libcudart.so")
 
     def _link_failure(self, rung: Rung, result: Completed) -> Check:
         missing = _MISSING_LIBRARY.findall(result.output)
@@ -190,11 +219,9 @@ class Build:
         return reinstall_step(self._toolkit, "cuda-cudart-dev")
 
     def _program(self, name: str) -> Program:
-        environ = dict(self._environ)
-        if self._toolkit.origin == "conda":  # Its programs reach this folder by an rpath, not by the loader's path.
-            folders = (environ.get("LD_LIBRARY_PATH"), f"{self._toolkit.path}/lib")
-            environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
-        return Program(self._host, str(self._folder / name), environ)
+        program = Program(self._host, str(self._folder / name), self._environ)
+        # conda's programs reach this folder by an rpath, not by the loader's path.
+        return program.searching(last=f"{self._toolkit.path}/lib") if self._toolkit.origin == "conda" else program
 
     def _run(self, arguments: Sequence[str]) -> Completed:
         # nvcc hands its paths to a shell, so they are all relative to a folder whose name it never sees.
@@ -204,12 +231,6 @@ class Build:
     def _run_together(self, *commands: Sequence[str]) -> list[Completed]:
         with ThreadPoolExecutor(len(commands)) as pool:
             return list(pool.map(self._run, commands))
-
-
-def loader_path_step(library: str) -> str:
-    return (
-        f"Put {posixpath.dirname(library)} first in LD_LIBRARY_PATH, or in /etc/ld.so.conf.d and run `sudo ldconfig`."
-    )
 
 
 def _errors(result: Completed) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from cudawizard_steps.environment.loader import LOADER_PATH
 from cudawizard_steps.environment.process import toolkit_environment
 from cudawizard_steps.errors import BadInput
 from cudawizard_steps.host.base import Host
@@ -52,12 +53,14 @@ def verify(
 ) -> Verification:
     """Test a toolkit on every GPU, or on one. `on_check` is called on the caller's thread as each check ends."""
     started = time.monotonic()
+    shell = host.environ if environ is None else environ
     if environ is None:
-        environ = toolkit_environment(machine, toolkit, host.environ) if toolkit else host.environ
+        environ = toolkit_environment(machine, toolkit, shell) if toolkit else shell
+    shell_path = None if shell.get(LOADER_PATH) == environ.get(LOADER_PATH) else shell.get(LOADER_PATH)
     ladder = _Ladder(host, machine, environ, gpu, expected_cudnn)
     checks = []
     with scratch_folder(environ) as folder, monitoring(host, ladder.devices, environ, folder) as monitor:
-        for check in ladder.climb(toolkit, folder, monitor):
+        for check in ladder.climb(toolkit, folder, monitor, shell_path):
             checks.append(check)
             if on_check:
                 on_check(check)
@@ -104,7 +107,7 @@ class _Ladder:
         detected = [g.compute_capability for g in machine.gpus if g.compute_capability and gpu in (None, g.index)]
         self._capabilities = [device.compute_capability for device in self.devices] or detected
 
-    def climb(self, toolkit: Toolkit | None, folder: Path, monitor: Monitor) -> Iterator[Check]:
+    def climb(self, toolkit: Toolkit | None, folder: Path, monitor: Monitor, shell_path: str | None) -> Iterator[Check]:
         need = "a working driver" if self._machine.gpus or self.devices else "a GPU"
         yield (loaded := driver.library_check(self._answer, self._machine))
         if loaded.worked:
@@ -116,7 +119,7 @@ class _Ladder:
             return
 
         yield libdevice_check(self._host, toolkit, self._environ)
-        build = Build(self._host, toolkit, toolkit.nvcc, self._environ, folder)
+        build = Build(self._host, toolkit, toolkit.nvcc, self._environ, folder, shell_path)
         yield from build.checks(self._capabilities)
         libraries = optional_libraries(self._host, self._machine, toolkit, self._expected_cudnn)
         if build.machine_code is None:
@@ -126,9 +129,10 @@ class _Ladder:
 
         usable = []
         for library in libraries:
-            yield (check := load_check(self._host, build.machine_code, library, build.any_target, toolkit))
+            check, loadable = load_check(self._host, build.machine_code, library, build.any_target, toolkit)
+            yield check
             if check.worked:
-                usable.append(library)
+                usable.append(loadable)
 
         runtime = driver.RUNTIME.waits_for(need)
         if loaded.worked and started.status != "failed":
@@ -160,14 +164,14 @@ class _Ladder:
             return
         yield _ptx_check(ptx_rung, build.ptx, device)
 
-        cublas = None
+        program, cublas = build.machine_code, None
         for library in libraries:
             if shortage := shortage_of_memory(before):  # The libraries take hundreds of megabytes as they start.
                 yield library.work_rung(device.index).end("not-run", shortage)
                 continue
             yield (check := work_check(build.machine_code, library, device, target))
             if library.kind == "cublas" and check.worked:
-                cublas = library.soname
-        check, measurements = measure_throughput(self._host, build.machine_code, monitor, device, before, cublas)
+                program, cublas = program.searching(first=library.first), library.soname
+        check, measurements = measure_throughput(self._host, program, monitor, device, before, cublas)
         self.throughput += measurements
         yield check

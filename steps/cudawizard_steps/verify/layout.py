@@ -1,9 +1,11 @@
 """Where a toolkit keeps its files, in NVIDIA's, conda's, the wheels' and Debian's layouts."""
 
 import glob
+import posixpath
 import re
 from collections.abc import Mapping
 
+from cudawizard_steps.environment.reinstall import NEW_NVCC, is_packaged, reinstall_command
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.machine import Toolkit
 from cudawizard_steps.model.verification import Check
@@ -25,13 +27,29 @@ def find_library(host: Host, toolkit: Toolkit, name: str) -> str | None:
     return next((path for folder in folders for path in host.glob(f"{folder}/{name}")), None)
 
 
+def is_another_copy(host: Host, loaded: str | None, own: str | None) -> bool:
+    """Toolkits of one major give their libraries the same names, so the loader may have taken another's."""
+    return bool(loaded and own and posixpath.dirname(host.resolve(loaded)) != posixpath.dirname(host.resolve(own)))
+
+
+def other_copy_check(host: Host, rung: Rung, usual: str | None, tested: str | None, own: str) -> Check:
+    """`tested` is what was loaded with the folder of `own` put first."""
+    if is_another_copy(host, tested, own):
+        step = "Look for it in LD_PRELOAD, and for an rpath in NVCC_PREPEND_FLAGS."
+        return rung.end("failed", f"The loader takes {tested} in place of {own}, whatever its path holds.", step)
+    return rung.end("warned", f"{tested} works, but programs load {usual}.", loader_path_step(own))
+
+
+def loader_path_step(library: str) -> str:
+    folder = posixpath.dirname(library)
+    return f"Put {folder} first in LD_LIBRARY_PATH, or in /etc/ld.so.conf.d and run `sudo ldconfig`."
+
+
 def reinstall_step(toolkit: Toolkit, part: str) -> str:
-    """`part` is the stem of NVIDIA's package, such as `cuda-cudart-dev`."""
-    if toolkit.origin == "nvidia":
-        return f"Run `sudo apt install --reinstall {part}-{toolkit.release.replace('.', '-')}`."
-    if toolkit.origin == "distro":
-        return "Run `sudo apt install --reinstall nvidia-cuda-toolkit nvidia-cuda-dev`."
-    return f"Reinstall {part} in {toolkit.path}, or get a whole toolkit: `cudawizard install --cuda {toolkit.release}`."
+    command = reinstall_command(toolkit, part)
+    if is_packaged(toolkit):
+        return f"Run `{command}`."
+    return f"Reinstall {part} in {toolkit.path}. Or get a whole toolkit with `{command}`, and build with {NEW_NVCC}."
 
 
 def libdevice_check(host: Host, toolkit: Toolkit, environ: Mapping[str, str]) -> Check:

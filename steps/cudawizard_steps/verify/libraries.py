@@ -3,14 +3,22 @@
 import posixpath
 from typing import Literal
 
+from msgspec.structs import replace
+
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.machine import Machine, Toolkit
 from cudawizard_steps.model.record import Record
 from cudawizard_steps.model.verification import Check, CudaDevice
 from cudawizard_steps.model.versions import major, matches, numbers, shorten
-from cudawizard_steps.verify.build import loader_path_step, sm
+from cudawizard_steps.verify.build import sm
 from cudawizard_steps.verify.faults import explain, values_check
-from cudawizard_steps.verify.layout import find_library, reinstall_step
+from cudawizard_steps.verify.layout import (
+    find_library,
+    is_another_copy,
+    loader_path_step,
+    other_copy_check,
+    reinstall_step,
+)
 from cudawizard_steps.verify.program import Outcome, Program
 from cudawizard_steps.verify.rung import Rung
 
@@ -26,6 +34,8 @@ class Library(Record):
     repair: str
     installed_at: str | None = None
     expected: str | None = None  # The version that was asked for.
+    foreign: tuple[str, ...] = ()  # Other toolkits, whose copy must not pass for this one's.
+    first: str | None = None  # Its folder, where the loader would otherwise take another copy.
 
     @property
     def load_rung(self) -> Rung:
@@ -35,6 +45,7 @@ class Library(Record):
         return Rung(self.id, f"{self.name} {self.work}", gpu)
 
     def run(self, program: Program, *rung: object, target: str) -> Outcome:
+        program = program.searching(first=self.first)
         if self.kind == "nvrtc":  # From 12.9 on, it would answer from the driver's cache without compiling.
             return program.run(*rung, self.soname, sm(target), CUDA_CACHE_DISABLE="1")
         return program.run(*rung, self.soname)
@@ -44,7 +55,8 @@ def optional_libraries(host: Host, machine: Machine, toolkit: Toolkit, expected_
     def of_toolkit(kind: Literal["nvrtc", "cublas"], name: str, work: str, version: str, package: str) -> Library:
         soname = f"lib{kind}.so.{version}"
         repair = reinstall_step(toolkit, package)
-        return Library(kind, name, kind, work, soname, repair, find_library(host, toolkit, soname))
+        foreign = tuple(f"{other.path}/" for other in machine.toolkits if other.path != toolkit.path)
+        return Library(kind, name, kind, work, soname, repair, find_library(host, toolkit, soname), foreign=foreign)
 
     cuda = major(toolkit.version)
     # NVRTC's soname changed with every release until 11.2, and then stayed until 12.
@@ -77,10 +89,25 @@ def _cudnn_libraries(host: Host, machine: Machine, toolkit: Toolkit, expected: s
     return [library(number) for number in sorted({*_CUDNN_MAJORS, *later, *([major(expected)] if expected else [])})]
 
 
-def load_check(host: Host, program: Program, library: Library, target: str, toolkit: Toolkit) -> Check:
-    """Needs no GPU, so a library that is broken or of the wrong version fails on any machine."""
-    rung = library.load_rung
+def load_check(host: Host, program: Program, library: Library, target: str, toolkit: Toolkit) -> tuple[Check, Library]:
+    """Also returns the library as later rungs must load it. This needs no GPU, so a broken one fails on any machine."""
     outcome = library.run(program, f"load-{library.kind}", target=target)
+    usual, own = outcome.facts.get("path"), library.installed_at
+    if usual and not own and host.resolve(usual).startswith(library.foreign):
+        evidence = f"Not installed in this toolkit. Programs would load {usual}."
+        return library.load_rung.end("not-run", evidence), library
+    # cuDNN is no part of a toolkit, so the copy that programs load is the one to test.
+    if not (own and library.kind != "cudnn" and is_another_copy(host, usual, own)):
+        return _judge_load(host, library, outcome, toolkit), library
+    library = replace(library, first=posixpath.dirname(own))
+    outcome = library.run(program, f"load-{library.kind}", target=target)
+    if (check := _judge_load(host, library, outcome, toolkit)).worked:
+        check = other_copy_check(host, library.load_rung, usual, outcome.facts.get("path"), own)
+    return check, library
+
+
+def _judge_load(host: Host, library: Library, outcome: Outcome, toolkit: Toolkit) -> Check:
+    rung = library.load_rung
     if f"dlopen: {library.soname}: cannot open shared object file: No such file" in outcome.quote:
         return _not_found(host, library)
     if outcome.returncode < 0:  # cuDNN aborts when one of its parts is missing.

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Mapping
 
+from cudawizard_steps.environment.loader import LOADER_PATH
 from cudawizard_steps.host.base import Completed, Host
 from cudawizard_steps.model.record import Record
 
@@ -59,6 +60,14 @@ class Program:
     def run(self, *arguments: object, **variables: str) -> Outcome:
         argv = [self._path, *map(str, arguments)]
         return Outcome.of(self._host.run(argv, env={**self._environ, **variables}, timeout=DEADLINE_SECONDS))
+
+    def with_loader_path(self, value: str) -> "Program":
+        return Program(self._host, self._path, {**self._environ, LOADER_PATH: value})
+
+    def searching(self, first: str | None = None, last: str | None = None) -> "Program":
+        """With these folders added to the loader path."""
+        folders = filter(None, (first, self._environ.get(LOADER_PATH), last))
+        return self.with_loader_path(":".join(folders)) if first or last else self
 
 
 def cuda_release(level: int) -> str:

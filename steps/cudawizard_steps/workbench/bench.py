@@ -169,7 +169,12 @@ class Workbench:
     def verify(
         self, plan: Plan | None, on_check: Callable[[Check], None] | None = None, project: str | None = None
     ) -> Verification:
-        verification = self.backend.verify(self.detect(), self.toolkit_of(plan), plan or Plan(), project, on_check)
+        machine, toolkit, plan = self.detect(), self.toolkit_of(plan), plan or Plan()
+        if on_check and toolkit is None:
+            from cudawizard_steps.smoke.verdict import as_reported  # Planning does not need it.
+
+            on_check = as_reported(on_check, plan.request.frameworks)
+        verification = self.backend.verify(machine, toolkit, plan, project, on_check)
         note_verified(self.backend.host, self.backend.runs()[0])
         return verification
 

@@ -15,6 +15,7 @@ from cudawizard_steps.catalog.causes import cause_table
 from cudawizard_steps.diagnose.logs import MOST_BYTES, too_large
 from cudawizard_steps.diagnose.reading import Reading, read_log
 from cudawizard_steps.errors import BadInput, ExitCode
+from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.diagnosis import Evidence
 from cudawizard_steps.model.machine import Machine
 
@@ -41,7 +42,7 @@ def run(args: Namespace) -> ExitCode:
     return ExitCode.OK
 
 
-def _look() -> tuple[Machine, Evidence]:
+def _look() -> tuple[Machine, Evidence, Host]:
     # Imported late, so that a large file is being read meanwhile.
     from cudawizard_steps.detect.machine import detect
     from cudawizard_steps.diagnose.evidence import gather_here
@@ -49,7 +50,7 @@ def _look() -> tuple[Machine, Evidence]:
 
     host = LiveHost()
     machine = detect(host)
-    return machine, gather_here(host, machine, thorough=False)
+    return machine, gather_here(host, machine, thorough=False), host
 
 
 def _is_large(path: str | None) -> bool:

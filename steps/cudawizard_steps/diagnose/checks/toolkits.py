@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cudawizard_steps.catalog.toolkits import toolkit_table
 from cudawizard_steps.diagnose.checks.problem import Problem, set_at
-from cudawizard_steps.diagnose.facts import known, reinstall_command
+from cudawizard_steps.diagnose.facts import known, reinstall_facts
 from cudawizard_steps.diagnose.probes.toolkits import ARCHIVES, toolkit_in_use
 from cudawizard_steps.diagnose.reading import read_log
 from cudawizard_steps.environment.compiler import compiler_variables
@@ -76,25 +76,22 @@ def _building(machine: Machine, toolkit: Toolkit, files: ToolkitFiles, evidence:
     """A build that succeeded outranks every table."""
     if files.builds:
         return
-    problems = [*_compiling(machine, toolkit, files, evidence), *_linking(toolkit, files, evidence, "error")]
+    problems = [*_compiling(machine, toolkit, files, evidence), *missing_files(toolkit, files, evidence, "error")]
     yield from problems
     if files.builds is None:
         return
     sighting = next(iter(read_log(files.build_output).sightings), None)
     if sighting and sighting.cause.id not in {problem.id for problem in problems}:
         seen = [f"{toolkit.nvcc} fails on an empty kernel: {sighting.hit.line}"]
-        facts = sighting.hit.captured | known(reinstall=reinstall_command(toolkit, "cuda-cudart-dev"))
+        facts = sighting.hit.captured | reinstall_facts(toolkit, "cuda-cudart-dev")
         yield Problem(sighting.cause.id, "error", seen, facts)
     elif not problems:
         seen = [f"{toolkit.nvcc} fails on an empty kernel.", *files.build_output.splitlines()[-3:]]
-        yield Problem("toolkit-cannot-build", "error", seen, known(reinstall=reinstall_command(toolkit, "cuda-nvcc")))
+        yield Problem("toolkit-cannot-build", "error", seen, reinstall_facts(toolkit, "cuda-nvcc"))
 
 
 def _compiling(machine: Machine, toolkit: Toolkit, files: ToolkitFiles, evidence: Evidence) -> Iterator[Problem]:
     release = toolkit_table().release(toolkit.version)
-    if not files.headers:
-        facts = known(reinstall=reinstall_command(toolkit, "cuda-cudart-dev"))
-        yield Problem("cuda-headers-missing", "error", [f"{toolkit.path} has nvcc, and no cuda_runtime.h."], facts)
     if toolkit.origin in ("distro", "conda"):  # These choose their own compiler and patch their headers.
         return
     default = next((compiler for compiler in machine.compilers if compiler.default), None)
@@ -111,9 +108,16 @@ def _compiling(machine: Machine, toolkit: Toolkit, files: ToolkitFiles, evidence
         yield Problem("glibc-header-clash", "error", seen)
 
 
+def missing_files(toolkit: Toolkit, files: ToolkitFiles, evidence: Evidence, severity: Severity) -> Iterator[Problem]:
+    if not files.headers:
+        seen = [f"{toolkit.path} has nvcc, and no cuda_runtime.h."]
+        yield Problem("cuda-headers-missing", severity, seen, reinstall_facts(toolkit, "cuda-cudart-dev"))
+    yield from _linking(toolkit, files, evidence, severity)
+
+
 def _linking(toolkit: Toolkit, files: ToolkitFiles, evidence: Evidence, severity: Severity) -> Iterator[Problem]:
     if missing := [name for name in ARCHIVES if name not in files.archives]:
-        facts = known(reinstall=reinstall_command(toolkit, "cuda-cudart-dev"))
+        facts = reinstall_facts(toolkit, "cuda-cudart-dev")
         yield Problem("cuda-link-library-missing", severity, [f"{toolkit.path} has no {' or '.join(missing)}."], facts)
         return
     folder = f"{toolkit.path}/lib"

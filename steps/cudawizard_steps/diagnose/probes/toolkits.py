@@ -30,7 +30,7 @@ def toolkit_in_use(machine: Machine) -> Toolkit | None:
 def probe_toolkits(host: Host, machine: Machine, *, thorough: bool) -> tuple[ToolkitFiles, ...]:
     found = []
     for toolkit in machine.toolkits:
-        files = _files(host, toolkit)
+        files = probe_files(host, toolkit)
         if thorough and toolkit.nvcc and toolkit == toolkit_in_use(machine):
             builds, output = _trial_build(host, toolkit.nvcc)
             files = replace(files, builds=builds, build_output=output)
@@ -38,7 +38,7 @@ def probe_toolkits(host: Host, machine: Machine, *, thorough: bool) -> tuple[Too
     return tuple(found)
 
 
-def _files(host: Host, toolkit: Toolkit) -> ToolkitFiles:
+def probe_files(host: Host, toolkit: Toolkit) -> ToolkitFiles:
     root, split = toolkit.path, is_split(toolkit)
 
     def find(name: str, *folders: str, shared: str) -> str | None:
