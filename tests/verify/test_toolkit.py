@@ -137,8 +137,12 @@ def test_the_named_toolkits_libraries_are_tested_and_another_in_front_is_told(tm
     shutil.copy(f"{other.path}/lib64/libcublas.so.13", cublas)
     loaded = check(build(own, machine, **in_front), "cublas-load")
     assert loaded.status == "warned" and loaded.evidence.startswith(f"{own.path}/lib64/libcublas.so.13 works")
+    sound = cublas.read_bytes()
     cublas.write_bytes(b"damaged")
     assert check(build(own, machine, **in_front), "cublas-load").status == "failed"
+    cublas.write_bytes(sound)
+    Path(other.path, "lib64/libcublas.so.13").write_bytes(b"damaged")
+    assert "another copy, which fails" in check(build(own, machine, **in_front), "cublas-load").evidence
 
 
 def test_a_terminal_that_would_load_another_toolkit_is_told(tmp_path, monkeypatch):
@@ -148,6 +152,8 @@ def test_a_terminal_that_would_load_another_toolkit_is_told(tmp_path, monkeypatc
     shared = check(verify(host, NO_GPU, whole_13()), "link-shared")
     assert shared.status == "warned" and shared.evidence.startswith(f"{whole_13().path}/lib64/libcudart.so.13 works")
     assert f"this terminal's LD_LIBRARY_PATH makes programs load {other.path}/lib64" in shared.evidence
+    Path(other.path, "lib64/libcudart.so.13").write_bytes(b"damaged")
+    assert "makes programs fail to start" in check(verify(host, NO_GPU, whole_13()), "link-shared").evidence
 
 
 class Files(RecordedHost):

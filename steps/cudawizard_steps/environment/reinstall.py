@@ -22,4 +22,4 @@ def reinstall_command(toolkit: Toolkit, part: str) -> str:
     if toolkit.origin == "conda":
         return f"conda install -p {shlex.quote(toolkit.path)} {part} cuda-cudart-static"
     # Without --source, the damaged toolkit would count as installed.
-    return f"cudawizard install --cuda {toolkit.release} --source nvidia" if toolkit.version else "cudawizard install"
+    return f"cudawizard install{f' --cuda {toolkit.release}' if toolkit.version else ''} --source nvidia"

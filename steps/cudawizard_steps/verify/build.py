@@ -181,24 +181,34 @@ class Build:
             return SHARED_LINK.end(
                 "failed", "It links, but the loader cannot find libcudart.", step, quote=outcome.noise
             )
+        path = outcome.facts.get("path")
+        if own and (not outcome.ok or is_another_copy(self._host, path, own)):
+            outcome = program.searching(first=posixpath.dirname(own)).run("linked")
+            if outcome.ok:
+                return other_copy_check(self._host, SHARED_LINK, path, outcome.facts.get("path"), own)
         if not outcome.ok:
             return explain(SHARED_LINK, outcome)
-        path = outcome.facts.get("path")
-        if own and is_another_copy(self._host, path, own):
-            tested = program.searching(first=posixpath.dirname(own)).run("linked")
-            if not tested.ok:
-                return explain(SHARED_LINK, tested)
-            return other_copy_check(self._host, SHARED_LINK, path, tested.facts.get("path"), own)
-        if self._shell_path:
-            in_shell = program.with_loader_path(self._shell_path).run("linked").facts.get("path")
-            if is_another_copy(self._host, in_shell, own):
-                evidence = f"{path} works, but this terminal's LD_LIBRARY_PATH makes programs load {in_shell}."
-                here = f'eval "$(cudawizard env --cuda {self._toolkit.release})"'
-                step = f"Once the variables are saved, open a new terminal. For this one: `{here}`"
-                return SHARED_LINK.end("warned", evidence, step)
+        if warning := self._shell_warning(program, path):
+            return warning
         if 0 < (runtime := outcome.number("runtime")) < outcome.number("headers") // 10 * 10:
             return SHARED_LINK.end("warned", f"The loader takes the older CUDA {cuda_release(runtime)}: {path}.", step)
         return SHARED_LINK.end("passed", path or "libcudart.so")
+
+    def _shell_warning(self, program: Program, tested: str | None) -> Check | None:
+        if not self._shell_path:
+            return None
+        outcome = program.with_loader_path(self._shell_path).run("linked")
+        taken = outcome.facts.get("path")
+        if outcome.ok and not is_another_copy(self._host, taken, tested):
+            return None
+        effect = f"load {taken}" if outcome.ok else "fail to start"
+        here = f'eval "$(cudawizard env --cuda {self._toolkit.release})"'
+        return SHARED_LINK.end(
+            "warned",
+            f"{tested} works, but this terminal's LD_LIBRARY_PATH makes programs {effect}.",
+            f"Once the variables are saved, open a new terminal. For this one: `{here}`",
+            quote=outcome.noise,
+        )
 
     def _link_failure(self, rung: Rung, result: Completed) -> Check:
         missing = _MISSING_LIBRARY.findall(result.output)

@@ -37,7 +37,9 @@ def other_copy_check(host: Host, rung: Rung, usual: str | None, tested: str | No
     if is_another_copy(host, tested, own):
         step = "Look for it in LD_PRELOAD, and for an rpath in NVCC_PREPEND_FLAGS."
         return rung.end("failed", f"The loader takes {tested} in place of {own}, whatever its path holds.", step)
-    return rung.end("warned", f"{tested} works, but programs load {usual}.", loader_path_step(own))
+    return rung.end(
+        "warned", f"{tested} works, but programs load {usual or 'another copy, which fails'}.", loader_path_step(own)
+    )
 
 
 def loader_path_step(library: str) -> str:

@@ -97,7 +97,8 @@ def load_check(host: Host, program: Program, library: Library, target: str, tool
         evidence = f"Not installed in this toolkit. Programs would load {usual}."
         return library.load_rung.end("not-run", evidence), library
     # cuDNN is no part of a toolkit, so the copy that programs load is the one to test.
-    if not (own and library.kind != "cudnn" and is_another_copy(host, usual, own)):
+    in_doubt = is_another_copy(host, usual, own) or not (outcome.ok or _is_unfound(library, outcome))
+    if not (own and library.kind != "cudnn" and in_doubt):
         return _judge_load(host, library, outcome, toolkit), library
     library = replace(library, first=posixpath.dirname(own))
     outcome = library.run(program, f"load-{library.kind}", target=target)
@@ -108,7 +109,7 @@ def load_check(host: Host, program: Program, library: Library, target: str, tool
 
 def _judge_load(host: Host, library: Library, outcome: Outcome, toolkit: Toolkit) -> Check:
     rung = library.load_rung
-    if f"dlopen: {library.soname}: cannot open shared object file: No such file" in outcome.quote:
+    if _is_unfound(library, outcome):
         return _not_found(host, library)
     if outcome.returncode < 0:  # cuDNN aborts when one of its parts is missing.
         return rung.end("failed", f"It {outcome.ending} as it loaded.", library.repair, quote=outcome.quote)
@@ -123,6 +124,10 @@ def _judge_load(host: Host, library: Library, outcome: Outcome, toolkit: Toolkit
     if (built_for := outcome.number("built-for")) not in (0, major(toolkit.version)):
         return rung.end("warned", f"{found} was built for CUDA {built_for}, not {toolkit.release}.", library.repair)
     return rung.end("passed", found)
+
+
+def _is_unfound(library: Library, outcome: Outcome) -> bool:
+    return f"dlopen: {library.soname}: cannot open shared object file: No such file" in outcome.quote
 
 
 def _not_found(host: Host, library: Library) -> Check:
