@@ -53,6 +53,7 @@ def test_a_child_never_imports_from_a_project(tmp_path, added, folder):
     [
         ("cudawizard.cli", {"textual", "rich", "msgspec", "requests", "argcomplete"}),
         ("cudawizard.completion", {"textual", "rich", "msgspec", "requests"}),
+        ("cudawizard.commands.wizard, cudawizard.tui.app, cudawizard.tui.pages.detect", {"cudawizard_steps.workbench"}),
         ("cudawizard.commands.plan", {"textual", "requests"}),
     ],
 )
@@ -81,3 +82,8 @@ def test_a_tilde_that_the_shell_left_is_the_home_folder(monkeypatch):
     assert [args.project, args.machine, *args.local_repos, args.output] == [
         f"/home/me/{n}" for n in ("p", "m", "r.deb", "o")
     ]
+
+
+def test_detect_prints_without_rich():
+    code = "import sys; from cudawizard.cli import main; main(['detect']); sys.exit('rich' in sys.modules)"
+    assert "Toolkit" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

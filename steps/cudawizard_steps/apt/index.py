@@ -39,8 +39,8 @@ def parse_builds(text: str, repository: str = "", architecture: str | None = Non
             version=fields["version"],
             repository=repository,
             depends=", ".join(filter(None, (fields.get("pre-depends"), fields.get("depends")))),
-            download_bytes=_number(fields.get("size", "")),
-            disk_bytes=_number(fields.get("installed-size", "")) * 1024,
+            download_bytes=whole_number(fields.get("size")),
+            disk_bytes=whole_number(fields.get("installed-size")) * 1024,
             filename=fields.get("filename", ""),
             sha256=fields.get("sha256", ""),
             provides=fields.get("provides", ""),
@@ -87,5 +87,5 @@ def newest_allowed(index: Index, relation: Relation) -> Build | None:
     return next((build for build in index[relation.name] if relation.allows(build.version)), None)
 
 
-def _number(text: str) -> int:
-    return int(text) if text.isdecimal() else 0
+def whole_number(field: str | None) -> int:
+    return int(field) if field and field.isdecimal() else 0

@@ -17,6 +17,8 @@ class DriverSet(Record):
 
 
 class DriverTable(Record):
+    open_by_default_from: int
+    signing_keys: dict[str, str]
     components: dict[str, tuple[str, ...]]
     sets: tuple[DriverSet, ...]
 

@@ -7,8 +7,9 @@ from functools import cache
 from cudawizard_steps.catalog.loading import load_table
 from cudawizard_steps.model.machine import DriverOrigin
 from cudawizard_steps.model.record import Record
-from cudawizard_steps.model.versions import numbers
+from cudawizard_steps.model.versions import numbers, shorten
 
+SPLIT_TOOLKIT = "nvidia-cuda-toolkit"  # The distribution's own, spread over /usr.
 _RELEASE_SUFFIX = re.compile(r"-(\d\d)-(\d{1,2})(?:-config-common)?$")
 # These end like a toolkit's packages but belong to cuDNN, a driver or a local repository.
 _NOT_TOOLKIT = ("*cudnn*", "cuda-compat-*", "cuda-repo-*", "linux-*", "*nvidia*")
@@ -29,6 +30,8 @@ class PackageTable(Record):
     driver_origins: tuple[OriginRule, ...]
     not_minimal: tuple[str, ...]
     minimal: tuple[str, ...]
+    split_toolkit_extras: tuple[str, ...]
+    in_archive: tuple[str, ...]
 
 
 @cache
@@ -69,3 +72,18 @@ def cuda_major_of(name: str, version: str) -> int | None:
     """The CUDA major that a library was built for. cuDNN 9 has it in the name, cuDNN 8 and NCCL in the version."""
     match = re.search(r"-cuda-(\d+)", name) or _CUDA_BUILD.search(version)
     return int(match[1]) if match else None
+
+
+def is_development_package(name: str) -> bool:
+    return re.search(r"-(dev|headers|static|samples)\b", name) is not None
+
+
+def driver_release(package_version: str) -> str:
+    """`560.35.03` for `560.35.03-1pop0~22.04`, with its zeros."""
+    return re.split(r"[-~+]", package_version)[0]
+
+
+def distro_toolkit_version(package_version: str) -> str:
+    """In 12.4.131~12.4.1-2 the release is after the tilde."""
+    match = re.search(r"~(\d+\.\d+\.\d+)", package_version)
+    return match[1] if match else shorten(package_version, 3)

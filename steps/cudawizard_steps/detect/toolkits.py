@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from cudawizard_steps.catalog.packages import toolkit_release_of
+from cudawizard_steps.catalog.packages import SPLIT_TOOLKIT, distro_toolkit_version, toolkit_release_of
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.layout import ACTIVE_LINK, DISTRO_ROOT, toolkit_root
 from cudawizard_steps.model.machine import Package, Toolkit, ToolkitOrigin
@@ -94,12 +94,12 @@ def _nvcc_release(host: Host, nvcc: str | None) -> str | None:
 
 
 def _distro_toolkit(host: Host, installed: Mapping[str, Package]) -> Toolkit | None:
-    package = installed.get("nvidia-cuda-toolkit")
+    package = installed.get(SPLIT_TOOLKIT)
     if package is None and not host.exists(f"{DISTRO_ROOT}/nvvm"):
         return None
     nvcc = "/usr/bin/nvcc" if host.exists("/usr/bin/nvcc") else None
-    if package:  # In 12.4.131~12.4.1-2 the release is after the tilde.
-        version: str | None = _first(r"~(\d+\.\d+\.\d+)", package.version) or shorten(package.version, 3)
+    if package:
+        version: str | None = distro_toolkit_version(package.version)
     else:
         version = _version_from_files(host, DISTRO_ROOT) or _nvcc_release(host, nvcc)
     return Toolkit(version, DISTRO_ROOT, "distro", nvcc) if version else None

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from cudawizard_steps.catalog.packages import toolkit_release_of
+from cudawizard_steps.catalog.packages import SPLIT_TOOLKIT, toolkit_release_of
 from cudawizard_steps.errors import Refusal
 from cudawizard_steps.model.actions import MovePath, Selection, SetAlternatives, WriteFile
 from cudawizard_steps.model.layout import ACTIVE_LINK, DISTRO_ROOT, NVCC_WRAPPER, SET_ASIDE, toolkit_root
@@ -62,7 +62,7 @@ def set_aside(machine: Machine, path: str) -> list[Step]:
 
 def _unhide(work: Work, machine: Machine, toolkit: Toolkit) -> None:
     hiding = next((t for t in machine.toolkits if t.path == DISTRO_ROOT and t.nvcc), None)
-    if hiding is None or toolkit.path == DISTRO_ROOT or "nvidia-cuda-toolkit" in work.prune:
+    if hiding is None or toolkit.path == DISTRO_ROOT or SPLIT_TOOLKIT in work.prune:
         return
     if NVCC_WRAPPER not in machine.occupied:
         reason = f"Otherwise `nvcc` would still be the distribution's {hiding.version}, which stays installed."

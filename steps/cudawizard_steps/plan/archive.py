@@ -4,6 +4,7 @@ import re
 
 from cudawizard_steps.apt.sources import disable_sources, location
 from cudawizard_steps.catalog.drivers import driver_table
+from cudawizard_steps.catalog.packages import SPLIT_TOOLKIT, distro_toolkit_version, package_table
 from cudawizard_steps.catalog.systems import system_table
 from cudawizard_steps.model.layout import DISTRO_ROOT, SOURCES_FOLDER, toolkit_root
 from cudawizard_steps.model.machine import Machine, Source, Toolkit
@@ -17,7 +18,6 @@ from cudawizard_steps.plan.steps import file_steps
 from cudawizard_steps.plan.toolkit_packages import toolkit_builds
 from cudawizard_steps.plan.work import Work
 
-SPLIT_TOOLKIT = "nvidia-cuda-toolkit"
 _COMPONENTS_FILE = f"{SOURCES_FOLDER}/cudawizard-components.list"
 
 
@@ -65,7 +65,7 @@ def needs_components(builds: list[Build]) -> bool:
 
 def archive_toolkits(archive: Index) -> dict[str, Build]:
     """By release. Ubuntu 26.04 also has toolkits under NVIDIA's names."""
-    split = {shorten(_version_of(build), 2): build for build in archive.get(SPLIT_TOOLKIT, [])[:1]}
+    split = {shorten(distro_toolkit_version(build.version), 2): build for build in archive.get(SPLIT_TOOLKIT, [])[:1]}
     found = split | {release: builds[0] for release, builds in toolkit_builds(archive).items()}
     return dict(sorted(found.items(), key=lambda item: numbers(item[0]), reverse=True))
 
@@ -84,13 +84,13 @@ def archive_offers(machine: Machine, archive: Index) -> list[Offer]:
 
 def plan_archive_toolkit(work: Work, machine: Machine, archive: Index, release: str, *, minimal: bool) -> Toolkit:
     build = archive_toolkits(archive)[release]
-    version = _version_of(build)
+    version = distro_toolkit_version(build.version)
     if not _is_installed(machine, build):
         work.install.append(build)
         work.titles.insert(0, f"the distribution's CUDA {version}")
         # Debian's CUDA libraries recommend the kernel module, and so a whole driver.
         work.recommends = False
-        tools = [name for name in ("nvidia-cuda-gdb", "nvidia-cuda-toolkit-doc") if name in archive]
+        tools = [name for name in package_table().split_toolkit_extras if name in archive]
         work.install_named += tools if build.name == SPLIT_TOOLKIT and not minimal else []
     root = DISTRO_ROOT if build.name == SPLIT_TOOLKIT else toolkit_root(release)
     return Toolkit(version, root, "distro", "/usr/bin/nvcc" if root == DISTRO_ROOT else f"{root}/bin/nvcc", active=True)
@@ -99,12 +99,6 @@ def plan_archive_toolkit(work: Work, machine: Machine, archive: Index, release: 
 def _is_installed(machine: Machine, build: Build) -> bool:
     package = machine.installed.get(build.name)
     return package is not None and (build.name == SPLIT_TOOLKIT or "ubuntu" in package.version)
-
-
-def _version_of(build: Build) -> str:
-    """In 12.4.131~12.4.1-2 the release is after the tilde."""
-    match = re.search(r"~(\d+\.\d+\.\d+)", build.version)
-    return match[1] if match else shorten(build.version, 3)
 
 
 def _is_archive(source: Source) -> bool:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cudawizard_steps.apt.index import Relation, closure
-from cudawizard_steps.catalog.packages import is_driver_package, is_driver_version
+from cudawizard_steps.catalog.drivers import driver_table
+from cudawizard_steps.catalog.packages import driver_release, is_driver_package, is_driver_version
 from cudawizard_steps.catalog.toolkits import toolkit_table
 from cudawizard_steps.errors import Refusal
 from cudawizard_steps.model.actions import ChangePackages, CheckKernelModule
@@ -36,7 +37,7 @@ def plan_driver(machine: Machine, option: DriverOption, supply: Supply) -> Drive
     branch, origin, flavour = option.branch, option.set.origin, option.set.flavour
     if machine.driver and (major(machine.driver.version), machine.driver.flavour) == (branch, flavour):
         return None
-    version = re.split(r"[-~+]", option.builds[0].version)[0]
+    version = driver_release(option.builds[0].version)
     work = Work(install=list(option.builds), notes=_notes(machine, option))
     work.recommends = not option.headless  # Debian's kernel module recommends the whole desktop driver.
     pinning = []
@@ -141,7 +142,7 @@ def _headers(machine: Machine, archive: Index) -> list[str]:
 def _notes(machine: Machine, option: DriverOption) -> list[Note]:
     context, notes = machine.driver_context, []
     if context.secure_boot and not option.set.signed:
-        key = "/var/lib/shim-signed/mok/MOK.der" if machine.os.family == "ubuntu" else "/var/lib/dkms/mok.pub"
+        key = driver_table().signing_keys[machine.os.family or "debian"]
         text = (
             f"Secure Boot is on, and the module will not load until its key is enrolled. Before you reboot, run "
             f"`sudo mokutil --import {key}`, then confirm on the blue screen at boot. That needs a console, not SSH."

@@ -16,8 +16,6 @@ from cudawizard_steps.model.supply import Build, Index, Supply
 from cudawizard_steps.model.versions import major
 from cudawizard_steps.plan.guard import is_from_nvidia
 
-_FIRST_OPEN_DEFAULT = 560
-
 
 class DriverOption(NamedTuple):
     branch: int
@@ -94,7 +92,7 @@ def choose_driver(machine: Machine, request: Request, supply: Supply) -> DriverO
 
 def _preference(machine: Machine, option: DriverOption) -> tuple[int, ...]:
     current = machine.driver.flavour if machine.driver else None
-    flavour = current or ("open" if option.branch >= _FIRST_OPEN_DEFAULT else "proprietary")
+    flavour = current or ("open" if option.branch >= driver_table().open_by_default_from else "proprietary")
     unsigned = option.set.signed is None
     return (
         option.set.origin != "distro",

@@ -1,6 +1,5 @@
 """The pin that keeps a repository, and later upgrades, away from the driver."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from cudawizard_steps.apt.index import find_build
 from cudawizard_steps.apt.pins import pin_stanza
 from cudawizard_steps.catalog.gpus import gpu_table
-from cudawizard_steps.catalog.packages import is_driver_package, is_driver_version, package_table
+from cudawizard_steps.catalog.packages import driver_release, is_driver_package, is_driver_version, package_table
 from cudawizard_steps.catalog.toolkits import toolkit_table
 from cudawizard_steps.model.layout import DRIVER_GUARD
 from cudawizard_steps.model.machine import Machine
@@ -46,7 +45,7 @@ def with_installed_driver(machine: Machine) -> Machine:
     versions = Counter(version for name, version in driver_packages(machine).items() if "settings" not in name)
     if driver is None or driver.origin in ("runfile", "host") or not versions:
         return machine
-    version = re.split(r"[-~+]", versions.most_common(1)[0][0])[0]
+    version = driver_release(versions.most_common(1)[0][0])
     if major(version) == major(driver.version):
         return machine
     level = toolkit_table().level_of_driver(version)

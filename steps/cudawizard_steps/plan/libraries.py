@@ -1,9 +1,8 @@
 """The work for cuDNN, NCCL and NVSHMEM: each is a set of packages that must be at one version."""
 
-import re
 
 from cudawizard_steps.apt.index import closure, find_build
-from cudawizard_steps.catalog.packages import cuda_major_of, is_cudnn_package
+from cudawizard_steps.catalog.packages import cuda_major_of, is_cudnn_package, is_development_package
 from cudawizard_steps.errors import Refusal
 from cudawizard_steps.model.actions import MarkPackages
 from cudawizard_steps.model.frameworks import Component
@@ -17,7 +16,6 @@ from cudawizard_steps.plan.steps import file_steps, step
 from cudawizard_steps.plan.work import Work
 
 _TITLES = {"nccl": "NCCL", "nvshmem": "NVSHMEM"}
-_DEVELOPMENT = re.compile(r"-(dev|headers|static|samples)\b")
 
 
 def plan_cudnn(work: Work, machine: Machine, index: Index, version: str, cuda_major: int, *, prune: bool) -> None:
@@ -36,12 +34,12 @@ def plan_cudnn(work: Work, machine: Machine, index: Index, version: str, cuda_ma
     wanted = _at_one_version(index, runtime, [runtime.name.replace(family, f"{family}-dev"), *siblings])
     moving = _bring_to(work, machine, wanted, f"cuDNN {shorten(version, 3)}", family)
     others = [name for name in present if major(installed[name].version) != major(version)]
-    runtimes = [name for name in others if name.startswith("lib") and not _DEVELOPMENT.search(name)]
+    runtimes = [name for name in others if name.startswith("lib") and not is_development_package(name)]
     if moving:
         # Among them are the metapackages, which follow the newest cuDNN and so cannot stay beside a chosen one.
         work.remove_first += [name for name in present if name not in wanted and name not in runtimes]
         if _crosses_headers_split(siblings, list(wanted)):
-            work.remove_first += [name for name in siblings if _DEVELOPMENT.search(name)]
+            work.remove_first += [name for name in siblings if is_development_package(name)]
     if prune:
         work.prune += [name for name in others if name not in work.remove_first]
         for other in sorted({major(installed[name].version) for name in others}):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from cudawizard_steps.apt.index import Relation, relations
 from cudawizard_steps.apt.status import StatusFile
-from cudawizard_steps.catalog.packages import is_cudnn_package, is_driver_package
+from cudawizard_steps.catalog.packages import is_cudnn_package, is_development_package, is_driver_package
 from cudawizard_steps.errors import Refusal
 from cudawizard_steps.model import actions
 from cudawizard_steps.model.journal import Run
@@ -85,7 +85,7 @@ def _apt_steps(way: WayBack, targets: Targets, packages: dict[str, Package], *, 
         way.steps.append(step("Download the earlier versions", "Before anything is removed.", action))
     # cuDNN's headers move between its packages, and dpkg stumbles over that within one run.
     development = [
-        n for n in targets if is_cudnn_package(n) and installed_version(packages.get(n)) and _is_development(n)
+        n for n in targets if is_cudnn_package(n) and installed_version(packages.get(n)) and is_development_package(n)
     ]
     if development and not mend and any(is_cudnn_package(name) and version for name, version in targets.items()):
         reason = "They hold the same files as the earlier ones."
@@ -97,10 +97,6 @@ def _apt_steps(way: WayBack, targets: Targets, packages: dict[str, Package], *, 
         arguments = (*options, *returning, *removals(leaving))
         change = actions.ChangePackages(arguments, changes_driver=way.changes_driver, mends=mend)
         way.steps.append(step("Bring the packages back to how they were", "Each by exact name and version.", change))
-
-
-def _is_development(name: str) -> bool:
-    return any(part in name for part in ("-dev", "-headers", "-static", "-samples"))
 
 
 def _mark_steps(run: Run, targets: Targets, packages: dict[str, Package], theirs: list[str]) -> list[Step]:

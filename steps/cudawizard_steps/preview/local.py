@@ -5,7 +5,7 @@ import posixpath
 
 from cudawizard_steps.apt.index import parse_builds
 from cudawizard_steps.apt.openpgp import keys_in
-from cudawizard_steps.apt.sources import location, parse_sources
+from cudawizard_steps.apt.sources import location
 from cudawizard_steps.catalog.systems import system_table
 from cudawizard_steps.errors import BadInput, Refusal
 from cudawizard_steps.host.base import Host
@@ -14,7 +14,7 @@ from cudawizard_steps.model.actions import InstallPackageFile
 from cudawizard_steps.model.layout import KEYRINGS_FOLDER
 from cudawizard_steps.model.machine import Machine
 from cudawizard_steps.model.supply import Build, Repository
-from cudawizard_steps.preview.network import apt_files_among, pin_selector
+from cudawizard_steps.preview.network import apt_files_among, pin_selector, sources_among
 from cudawizard_steps.preview.sandbox import Sandbox
 
 _HINT = "Give one of NVIDIA's cuda-repo-*-local or cudnn-local-repo-* files, downloaded whole."
@@ -28,7 +28,7 @@ def open_local(host: Host, sandbox: Sandbox, machine: Machine, path: str) -> tup
     if not described or files is None:
         raise BadInput("bad-local-repo", f"{path} is not a whole Debian package.", hint=_HINT)
     name, apt_files = described[0].name, apt_files_among(files)
-    sources = [s for file, text in apt_files.items() if "sources.list" in file for s in parse_sources(file, text)]
+    sources = sources_among(apt_files)
     if len(sources) != 1 or not sources[0].uri.startswith("file:"):
         raise BadInput("bad-local-repo", f"{path} is the package {name}, not a local repository.", hint=_HINT)
     _require_fit(machine, name, bool(parse_builds(control, architecture=machine.os.dpkg_architecture)))

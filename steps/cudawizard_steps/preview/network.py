@@ -17,7 +17,7 @@ from cudawizard_steps.host.debs import small_files
 from cudawizard_steps.host.http import fetch
 from cudawizard_steps.model.actions import InstallPackageFile
 from cudawizard_steps.model.layout import DOWNLOADS_FOLDER, NVIDIA_KEYRING
-from cudawizard_steps.model.machine import Machine
+from cudawizard_steps.model.machine import Machine, Source
 from cudawizard_steps.model.supply import Build, Repository
 from cudawizard_steps.model.words import without_credentials
 from cudawizard_steps.preview.sandbox import Sandbox
@@ -48,6 +48,12 @@ def pin_selector(release: str, url: str) -> str:
 
 def apt_files_among(files: dict[str, bytes]) -> dict[str, str]:
     return {path: content.decode(errors="replace") for path, content in files.items() if path.startswith("/etc/apt/")}
+
+
+def sources_among(apt_files: dict[str, str]) -> list[Source]:
+    return [
+        source for path, text in apt_files.items() if "sources.list" in path for source in parse_sources(path, text)
+    ]
 
 
 def _trusted_key(host: Host, sandbox: Sandbox, machine: Machine, wanted: Repository) -> bytes:
@@ -87,11 +93,10 @@ def _keyring_package(host: Host, sandbox: Sandbox, repository: Repository, build
         return None
     files = _files_of(sandbox, content)
     apt_files, keyring = apt_files_among(files), files.get(NVIDIA_KEYRING, b"")
-    sources = [s for path, text in apt_files.items() if "sources.list" in path for s in parse_sources(path, text)]
+    sources = sources_among(apt_files)
     entries = {(location(source.uri, source.suite), source.signed_by, source.trusted) for source in sources}
-    if set(keys_in(keyring)) != {repository.fingerprint} or entries != {
-        (location(repository.url), NVIDIA_KEYRING, False)
-    }:
+    expected = (location(repository.url), NVIDIA_KEYRING, False)
+    if set(keys_in(keyring)) != {repository.fingerprint} or entries != {expected}:
         return None
     path = f"{DOWNLOADS_FOLDER}/{build.name}_{build.version}_all.deb"
     return InstallPackageFile(

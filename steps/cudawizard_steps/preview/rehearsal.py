@@ -1,10 +1,10 @@
 """Walks a plan through a sandbox, so that each apt step is simulated on what the steps before it would leave."""
 
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from cudawizard_steps.apt.index import whole_number
 from cudawizard_steps.apt.status import StatusFile
 from cudawizard_steps.model import actions
 from cudawizard_steps.model.plan import Step
@@ -59,14 +59,10 @@ class Rehearsal:
 
     def _with_sizes(self, change: actions.PackageChange, incoming: StatusFile) -> actions.PackageChange:
         old, new = self._status.fields(change.name), incoming.fields(change.name) if change.after else {}
-        freed = _number(old.get("installed-size")) if change.before else 0
+        freed = whole_number(old.get("installed-size")) if change.before else 0
         return replace(
             change,
             held=old.get("status", "").startswith("hold"),
-            download_bytes=_number(new.get("size")),
-            disk_bytes=(_number(new.get("installed-size")) - freed) * 1024,
+            download_bytes=whole_number(new.get("size")),
+            disk_bytes=(whole_number(new.get("installed-size")) - freed) * 1024,
         )
-
-
-def _number(text: str | None) -> int:
-    return int(text) if text and re.fullmatch(r"[0-9]+", text) else 0

@@ -17,47 +17,12 @@ from cudawizard_steps.host.http import proxy_settings
 from cudawizard_steps.model.actions import Transaction
 from cudawizard_steps.model.image import AptImage
 from cudawizard_steps.model.machine import Machine
+from cudawizard_steps.preview.configuration import configuration
 
 _SYSTEM_LISTS = Path("/var/lib/apt/lists")
 _LEAST_ROOM = 2 * 10**6
 _APT_SECONDS = 300
-# apt runs these even for a simulation or an update without root.
-_HOOKS = (
-    "APT::Update::Pre-Invoke",
-    "APT::Update::Post-Invoke",
-    "APT::Update::Post-Invoke-Success",
-    "APT::Update::Post-Invoke-Stats",
-    "APT::Install::Pre-Invoke",
-    "APT::Install::Post-Invoke-Success",
-    "AptCli::Hooks",
-)
-_FOLDERS = {
-    "Dir::State": "state",
-    "Dir::State::lists": "lists",
-    "Dir::State::status": "status",
-    "Dir::State::extended_states": "extended_states",
-    "Dir::Cache": "cache",
-    "Dir::Cache::archives": "cache/archives",
-    "Dir::Cache::pkgcache": "cache/pkgcache.bin",
-    "Dir::Cache::srcpkgcache": "cache/srcpkgcache.bin",
-    "Dir::Log": "log",
-    "Dir::Etc::sourcelist": "etc/apt/sources.list",
-    "Dir::Etc::sourceparts": "etc/apt/sources.list.d",
-    "Dir::Etc::preferences": "etc/apt/preferences",
-    "Dir::Etc::preferencesparts": "etc/apt/preferences.d",
-}
 _LEAVE_THE_CACHE = ("-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=")  # Or one source's would replace it.
-_SETTINGS = {
-    "APT::Sandbox::User": "root",  # apt's own user could not enter our folder.
-    "APT::Get::List-Cleanup": "false",
-    "Acquire::Languages": "none",
-    "Acquire::PDiffs": "false",
-    "Acquire::Retries": "1",
-    "Acquire::Retries::Delay": "false",
-    "Acquire::http::Timeout": "10",
-    "Acquire::https::Timeout": "10",
-    "Debug::NoLocking": "true",
-}
 
 
 class Sandbox:
@@ -71,7 +36,7 @@ class Sandbox:
         shutil.rmtree(folder / "local", ignore_errors=True)
         for name in ("state", "lists/partial", "cache/archives/partial", "log", "keys", "etc/apt/trusted.gpg.d"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        self._put("apt.conf", self._configuration().encode())
+        self._put("apt.conf", configuration(folder, image, machine.os.dpkg_architecture).encode())
         self.reset()
 
     def reset(self) -> None:
@@ -207,29 +172,3 @@ class Sandbox:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         return path
-
-    def _configuration(self) -> str:
-        """Read after the system's, so that its proxy and its taste in recommended packages hold."""
-        image, native = self._image, self._machine.os.dpkg_architecture
-        settings = {name: f"{self.folder}/{place}" for name, place in _FOLDERS.items()} | _SETTINGS
-        cleared = [
-            *_HOOKS,
-            "APT::Architectures",
-            "Acquire::IndexTargets::deb::DEP-11",
-            "Acquire::IndexTargets::deb::CNF",
-        ]
-        if image.keyrings is not None:
-            trusted = f"{self.folder}/etc/apt/trusted.gpg"
-            settings |= {
-                "Dir::Etc::trusted": trusted,
-                "Dir::Etc::trustedparts": f"{trusted}.d",
-                "APT::Architecture": native,
-            }
-            settings |= {
-                "APT::Default-Release": "",
-                "APT::Install-Recommends": str(image.install_recommends is not False),
-            }
-            settings |= {"Dir::Etc::netrc": "/dev/null", "Dir::Etc::netrcparts": f"{self.folder}/log"}
-        lines = [f"#clear {name};" for name in cleared] + [f'{name} "{value}";' for name, value in settings.items()]
-        lines += [f'APT::Architectures:: "{name}";' for name in (native, *image.foreign_architectures)]
-        return "\n".join(lines) + "\n"

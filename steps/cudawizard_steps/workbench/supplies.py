@@ -3,10 +3,9 @@
 from msgspec.structs import replace
 
 from cudawizard_steps.apt.index import index_of
-from cudawizard_steps.catalog.packages import is_cudnn_package
+from cudawizard_steps.catalog.packages import is_cudnn_package, package_table
 from cudawizard_steps.errors import Refusal, Unreachable
 from cudawizard_steps.frameworks.resolve import needs_system_cuda
-from cudawizard_steps.model.actions import RefreshIndexes
 from cudawizard_steps.model.machine import Machine
 from cudawizard_steps.model.request import KEEP, LATEST, NONE, Request
 from cudawizard_steps.model.supply import Build, Index, Repository, Supply
@@ -14,20 +13,11 @@ from cudawizard_steps.plan.archive import archive_preparation
 from cudawizard_steps.plan.guess import guessed_index
 from cudawizard_steps.plan.install import nvidia_cannot_serve, plan_install
 from cudawizard_steps.plan.repository import wanted_repository
-from cudawizard_steps.plan.steps import step
 from cudawizard_steps.plan.toolkit_packages import toolkit_builds
+from cudawizard_steps.plan.undo import refresh_step
 from cudawizard_steps.workbench.backend import Backend
 
 _Opened = tuple[Repository, list[Build]]
-_ARCHIVE_NAMES = (
-    "^nvidia-",
-    "^cuda-toolkit-",
-    "cuda1$",
-    "^linux-headers-",
-    "^linux-image-[a-z]",
-    "^linux-modules-nvidia-",
-    "^proxmox-.*headers",
-)
 _LIBRARIES = ("libnccl", "libnvshmem")
 
 
@@ -129,11 +119,10 @@ class Supplies:
 
     def _look_in_archive(self) -> Index:
         if self._archive is None:
-            refresh = step("Refresh the package lists", "", RefreshIndexes(()))
             builds = self._backend.look_up(
                 self._machine,
-                [*archive_preparation(self._machine), refresh],
-                [f"?name({name})" for name in _ARCHIVE_NAMES],
+                [*archive_preparation(self._machine), refresh_step()],
+                [f"?name({name})" for name in package_table().in_archive],
             )
             self._archive = index_of(builds)
         return self._archive

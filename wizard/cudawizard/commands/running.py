@@ -1,26 +1,24 @@
-"""Review, confirmation and progress of a plan, line by line."""
+"""From a plan's review to its verification, without the wizard."""
 
-import signal
 import sys
 
 from msgspec.structs import replace
 from rich.console import Group
-from rich.text import Text
 
 from cudawizard import output
+from cudawizard.commands.following import follow
 from cudawizard.show.frameworks import variables_hint
 from cudawizard.show.layout import sentence
-from cudawizard.show.plan import DRIVER_WORD, plan_view, totals, transaction_difference
+from cudawizard.show.plan import DRIVER_WORD, plan_view, totals
 from cudawizard.show.problems import ending_view, unfinished_sentence
-from cudawizard.show.progress import step_line
-from cudawizard.show.style import QUIET, glyph, text
+from cudawizard.show.style import text
 from cudawizard_steps.errors import ExitCode, Refusal
 from cudawizard_steps.host.privileged import ask_password
 from cudawizard_steps.model import events
 from cudawizard_steps.model.plan import Plan
 from cudawizard_steps.workbench.bench import Workbench
 from cudawizard_steps.workbench.live import LiveBackend
-from cudawizard_steps.workbench.running import Running, exit_code_of
+from cudawizard_steps.workbench.running import exit_code_of
 
 
 def review_and_run(plan: Plan, *, yes: bool) -> ExitCode:
@@ -44,7 +42,7 @@ def carry_out(
         if bench.needs_password(plan):
             ask_password()
         running = bench.launch(events.Start(plan, step_by_step, verify, resumes))
-        ended, log = _follow(running, plan, may_ask=step_by_step or not yes)
+        ended, log = follow(running, plan, may_ask=step_by_step or not yes)
         output.tell(Group("", ending_view(plan, ended, log)))
         if code := exit_code_of(plan, ended):
             return code
@@ -72,57 +70,6 @@ def _confirm(plan: Plan) -> None:
         accepted = output.confirm("\nGo ahead?")
     if not accepted:
         raise Refusal("declined", "Nothing was changed.")
-
-
-def _follow(running: Running, plan: Plan, *, may_ask: bool) -> tuple[events.RunEnded, str | None]:
-    console, log, title = output.console(stderr=True), None, ""
-    status = console.status("", spinner=glyph("dots", "line"))
-
-    def say(line: Text) -> None:
-        """On one line: Rich would erase as many as the longest status ever took, and finished steps with them."""
-        line.truncate(console.width - 3, overflow="crop")
-        status.update(line)
-
-    def stop(*_: object) -> None:
-        running.stop()
-        say(text("Stopping after this step. dpkg is never interrupted."))
-
-    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    console.print()
-    try:
-        for event in running.events():
-            match event:
-                case events.RunBegan():
-                    log = event.log
-                case events.StepBegan():
-                    title = plan.steps[event.index].title
-                    say(text(title))
-                    status.start()
-                case events.Progress():
-                    say(text(f"{title}  {event.fraction or 0:.0%}  ") + text(event.text, QUIET))
-                case events.Notice():
-                    console.print(text(f"  {event.text}"))
-                case events.StepEnded():
-                    status.stop()
-                    console.print(step_line(plan.steps[event.index].title, event.status, event.seconds))
-                case events.Question():
-                    status.stop()
-                    running.approve() if _agrees(plan, event, may_ask) else running.stop()
-                case events.RunEnded():
-                    return event, log
-        raise AssertionError("a run always ends with RunEnded")
-    finally:
-        status.stop()
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def _agrees(plan: Plan, question: events.Question, may_ask: bool) -> bool:
-    step = plan.steps[question.index]
-    if question.transaction is None:
-        return output.confirm(f"Step {question.index + 1} of {len(plan.steps)}: {text(step.title)}?")
-    output.tell(transaction_difference(step, question.transaction))
-    return may_ask and output.confirm("Go ahead with that?")
 
 
 def _verify(bench: Workbench, plan: Plan) -> ExitCode:

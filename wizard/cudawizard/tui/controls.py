@@ -9,6 +9,17 @@ from textual.widgets import Button, Static
 
 from cudawizard.show.style import GOOD, QUIET, glyph, text
 
+MOVING_KEYS = [
+    Binding("up", "scroll(-1)", show=False),
+    Binding("down", "scroll(1)", show=False),
+    Binding("pageup", "scroll(-12)", show=False),
+    Binding("pagedown", "scroll(12)", show=False),
+    Binding("home", "scroll(-10000)", show=False),
+    Binding("end", "scroll(10000)", show=False),
+    Binding("left", "app.focus_previous", show=False),
+    Binding("right", "app.focus_next", show=False),
+]
+
 
 class View(Static):
     """A Rich view. Markup is off, since so much of what is shown is outside text."""

@@ -13,7 +13,7 @@ from textual.widgets import Button, Input
 
 from cudawizard.show.problems import problem_view
 from cudawizard.show.style import QUIET, text
-from cudawizard.tui.controls import View, button
+from cudawizard.tui.controls import MOVING_KEYS, View, button
 from cudawizard_steps.errors import WizardError
 
 CANCEL = "cancel"
@@ -24,12 +24,7 @@ class Dialog(ModalScreen[str]):
 
     BINDINGS = [
         Binding("escape", f"choose('{CANCEL}')", "cancel"),
-        Binding("left", "app.focus_previous", show=False),
-        Binding("right", "app.focus_next", show=False),
-        Binding("up", "scroll(-1)", show=False),
-        Binding("down", "scroll(1)", show=False),
-        Binding("pageup", "scroll(-12)", show=False),
-        Binding("pagedown", "scroll(12)", show=False),
+        *MOVING_KEYS,
         Binding("q", "app.quit", show=False),
         Binding("t", "app.switch_theme", show=False),
     ]

@@ -18,7 +18,7 @@ from textual.widgets import Button
 from cudawizard.session import Session
 from cudawizard.show.problems import problem_view
 from cudawizard.show.style import QUIET, glyph, text
-from cudawizard.tui.controls import View, button
+from cudawizard.tui.controls import MOVING_KEYS, View, button
 from cudawizard_steps.catalog.loading import read_asset
 from cudawizard_steps.errors import WizardError
 
@@ -48,14 +48,7 @@ class Page(Vertical):
     BINDINGS = [
         Binding("enter", "next", "next"),
         Binding("escape", "back", "back"),
-        Binding("up", "scroll(-1)", show=False),
-        Binding("down", "scroll(1)", show=False),
-        Binding("pageup", "scroll(-12)", show=False),
-        Binding("pagedown", "scroll(12)", show=False),
-        Binding("home", "scroll(-10000)", show=False),
-        Binding("end", "scroll(10000)", show=False),
-        Binding("left", "app.focus_previous", show=False),
-        Binding("right", "app.focus_next", show=False),
+        *MOVING_KEYS,
     ]
 
     def __init__(self, session: Session) -> None:

@@ -101,7 +101,7 @@ class ReviewPage(Page):
         if session.task == "install":
             return bench.plan(session.request) if session.only_looks else bench.runnable_plan(session.request)
         if session.task == "fix":
-            return bench.plan_fix(session.project)
+            return bench.plan_fix(session.project, session.causes)
         bench.detect()
         plan = bench.plan_resume(session.run) if session.run else bench.plan_undo(None)
         if plan is None:

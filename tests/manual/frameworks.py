@@ -1,22 +1,9 @@
-"""The tables of docs/frameworks.md, from the profiles. `python -m tests.frameworks.tables` rewrites them."""
+"""The tables of docs/frameworks.md, from the profiles."""
 
-from pathlib import Path
 
 from cudawizard_steps.catalog.frameworks import profiles
 from cudawizard_steps.frameworks.spans import describe_floor, describe_span
-
-PAGE = Path(__file__).parents[2] / "docs/frameworks.md"
-MARK = "<!-- Generated from here on: python -m tests.frameworks.tables -->\n"
-
-
-def table(rows):
-    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    lines = [headings, ["---"] * len(headings), *([row[heading] or "" for heading in headings] for row in rows)]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-
-
-def code(names):
-    return ", ".join(f"`{name}`" for name in names)
+from tests.manual.markdown import code, table
 
 
 def variant_row(profile, variant):
@@ -45,7 +32,7 @@ def build_row(profile, build):
     }
 
 
-def current_page():
+def all_profiles():
     parts = []
     for profile in profiles():
         parts.append(f"### {profile.title}\n")
@@ -53,8 +40,4 @@ def current_page():
         parts += [f"{profile.summary}.{aliases}\n", table([variant_row(profile, v) for v in profile.variants])]
         if profile.builds[0].cuda:
             parts.append(table([build_row(profile, build) for build in profile.builds]))
-    return "\n".join([PAGE.read_text().partition(MARK)[0] + MARK, *parts])
-
-
-if __name__ == "__main__":
-    PAGE.write_text(current_page())
+    return "\n".join(parts)

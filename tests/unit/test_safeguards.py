@@ -1,0 +1,89 @@
+"""Narrow cases in which a plan would leave a machine worse."""
+
+import subprocess
+
+import pytest
+from msgspec.structs import replace
+
+from cudawizard_steps.apt.status import StatusFile
+from cudawizard_steps.errors import Refusal
+from cudawizard_steps.model import actions
+from cudawizard_steps.model.journal import Attempt, Began, Observation, Run
+from cudawizard_steps.model.layout import ACTIVE_LINK, DISTRO_ROOT, NVCC_WRAPPER
+from cudawizard_steps.model.machine import AptState, Disk, Driver, Package, Source, Toolkit
+from cudawizard_steps.model.plan import Plan, Step
+from cudawizard_steps.model.request import Request
+from cudawizard_steps.model.supply import Supply
+from cudawizard_steps.plan.archive import component_steps
+from cudawizard_steps.plan.guard import is_from_nvidia
+from cudawizard_steps.plan.install import plan_install
+from cudawizard_steps.plan.repairs import repair_steps
+from cudawizard_steps.plan.safety import settle
+from cudawizard_steps.plan.undo_packages import package_way_back
+from tests.unit.machines import machine, supply
+
+KERNEL = "6.8.0-51-generic"
+
+
+def installing(*names):
+    changes = tuple(actions.PackageChange(name, "install", None, "1") for name in names)
+    return Step("Install", "", actions.ChangePackages(names, changes, changes_driver=True))
+
+
+def with_source(uri, suite, components=(), signed_by=None):
+    file, line = "/etc/apt/sources.list", f"deb {uri} {suite} {' '.join(components)}\n"
+    return machine(apt=AptState(sources=(Source(file, 1, uri, suite, components, signed_by),), files={file: line}))
+
+
+@pytest.mark.parametrize(("running", "leaving"), [(KERNEL, 1), ("6.8.0-50-generic", 3)])
+def test_undo_keeps_the_kernel_that_is_running(running, leaving):
+    names = [f"{stem}-{KERNEL}" for stem in ("linux-modules-nvidia-580", "linux-image", "linux-modules")]
+    packages = {name: Package(name, "1") for name in names}
+    attempt = Attempt(installing(*names), Observation(packages=dict.fromkeys(names)), Observation(packages=packages))
+    began = Began(1, "", Plan(steps=(attempt.step,)))
+    way = package_way_back(Run("1", began, began, (attempt,)), packages, StatusFile("", "amd64"), [], running)
+    assert set(way.steps[0].action.arguments[1:]) == {f"{name}-" for name in names[:leaving]}
+
+
+def test_a_new_kernel_needs_room_on_boot():
+    plan = Plan(steps=(installing(f"linux-image-{KERNEL}"),))
+    assert settle(plan, machine(disks=(Disk("/boot", 2, 200 * 10**6),)), [], Supply()).checked
+    with pytest.raises(Refusal, match="/boot"):
+        settle(plan, machine(disks=(Disk("/boot", 2, 100 * 10**6),)), [], Supply())
+
+
+@pytest.mark.parametrize(("origin", "expected"), [("nvidia", True), ("distro", False)])
+def test_a_build_that_has_left_nvidias_index_is_still_nvidias(origin, expected):
+    here = machine(apt=AptState(packages=(Package("nvidia-dkms-535", "535.54.03-0ubuntu1"),)))
+    here = replace(here, driver=Driver("535.54.03", origin=origin))
+    assert is_from_nvidia(here, supply(here)) == expected
+
+
+def test_another_releases_source_stays_unless_ours_takes_its_place():
+    here = with_source("https://developer.download.nvidia.com/compute/cuda/repos/ubuntu2004/x86_64/", "/")
+    assert repair_steps(here, spare_other_releases=True) == []
+    assert "# deb https" in repair_steps(here)[0].action.content
+
+
+@pytest.mark.parametrize(
+    ("uri", "key", "is_archive"),
+    [
+        ("http://de.archive.ubuntu.com/ubuntu", None, True),
+        ("http://mirror.example/pub/linux/ubuntu", "/usr/share/keyrings/ubuntu-archive-keyring.gpg", True),
+        ("https://ppa.launchpadcontent.net/git-core/ppa/ubuntu", None, False),
+        ("https://vendor.example/linux/ubuntu", "/etc/apt/keyrings/vendor.gpg", False),
+    ],
+)
+def test_components_are_added_to_the_distributions_archive_only(uri, key, is_archive):
+    assert bool(component_steps(with_source(uri, "jammy", ("main",), key))) == is_archive
+
+
+def test_the_nvcc_wrapper_outlives_the_toolkit_that_it_led_to(tmp_path):
+    here = machine(toolkits=(Toolkit("11.5.1", DISTRO_ROOT, "distro", "/usr/bin/nvcc", active=True, on_path=True),))
+    steps = plan_install(here, Request(cuda="12.6"), supply(here)).steps
+    wrapper = next(step.action.content for step in steps if getattr(step.action, "path", "") == NVCC_WRAPPER)
+    wrapper = wrapper.replace(ACTIVE_LINK, str(tmp_path)).replace("/usr/bin/nvcc", "echo distribution")
+    assert subprocess.check_output(["sh", "-c", wrapper, "nvcc", "-V"], text=True) == "distribution -V\n"
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/nvcc").symlink_to("/bin/echo")
+    assert subprocess.check_output(["sh", "-c", wrapper, "nvcc", "-V"], text=True) == "-V\n"
