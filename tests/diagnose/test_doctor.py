@@ -1,19 +1,25 @@
 """From a recorded machine to its findings. Each case is a healthy machine with one thing changed."""
 
+import shlex
+
 import msgspec
 import pytest
+from msgspec.structs import replace
 
+from cudawizard_steps.catalog.systems import system_table
 from cudawizard_steps.detect.machine import detect
 from cudawizard_steps.diagnose.doctor import findings
-from cudawizard_steps.diagnose.evidence import gather
+from cudawizard_steps.diagnose.evidence import SEQUOIA, SEQUOIA_POLICY, gather
 from cudawizard_steps.diagnose.explain import explain
 from cudawizard_steps.diagnose.fixes import fix_plan
 from cudawizard_steps.environment.variables import environment_for
 from cudawizard_steps.host.base import Completed
+from cudawizard_steps.host.python import python_child
 from cudawizard_steps.host.recorded import RecordedHost, Recording
 from cudawizard_steps.host.user import User
 from cudawizard_steps.model.diagnosis import Evidence
 from cudawizard_steps.model.frameworks import Framework
+from cudawizard_steps.model.machine import AptState, Package, Source
 from cudawizard_steps.model.nvml import NvmlAnswer, NvmlDevice
 from cudawizard_steps.shells.home import Home
 
@@ -83,12 +89,12 @@ class World:
     def uses(self, name, version=None, **details):
         self.frameworks.append(Framework(name, version, found_in="/project", **details))
 
-    def look(self):
+    def look(self, thorough=False):
         self.commands["ldconfig -p"] = "".join(f"\t{n} (libc6,x86-64) => {p}\n" for n, p in self.cached.items())
         commands = {argv: Completed(0, printed) for argv, printed in self.commands.items()}
         host = RecordedHost(Recording(self.files, self.links, commands, self.environ, self.nvml))
         machine = detect(host)
-        evidence = gather(host, machine, self.frameworks, "/project", thorough=False)
+        evidence = gather(host, machine, self.frameworks, "/project", thorough=thorough)
         return machine, msgspec.json.decode(msgspec.json.encode(evidence), type=Evidence)
 
     def findings(self):
@@ -320,3 +326,54 @@ def test_a_hint_to_write_the_variables_keeps_those_of_the_frameworks(w):
     w.uses("jax", variant="local")
     finding = next(finding for finding in w.findings() if finding.id == "nvcc-not-found")
     assert commands(finding)[-1] == "cudawizard env --for exla=0.9.2 --for jax-local --write"
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        (0, None),
+        (34, "stub-libcuda-loaded"),
+        (802, "fabric-manager-not-ready"),
+        (804, "compat-libcuda-mismatch"),
+        (999, "cuda-unknown-error"),
+    ],
+)
+def test_the_code_that_cuda_starts_with_names_its_cause(w, code, cause):
+    w.commands[shlex.join(python_child("cudawizard_steps.host.cuda_probe"))] = f'noise\n{{"start_code": {code}}}'
+    w.commands[f"{ROOT}/bin/nvcc empty.cu -o empty"] = ""
+    found = findings(*w.look(thorough=True))
+    assert [(finding.id, finding.evidence) for finding in found] == (
+        [(cause, (f"Starting CUDA gives error {code}.",))] if cause else []
+    )
+
+
+def test_under_wsl_the_driver_belongs_to_windows(w):
+    w.drop("/sys/")
+    w.files["/usr/lib/wsl/lib/libcuda.so.1"] = ""
+    machine, evidence = w.look()
+    assert "wsl" in machine.os.platforms and findings(machine, evidence) == ()
+    with_driver = replace(machine, apt=AptState("2.4", packages=(Package("nvidia-driver-560", f"{DRIVER}-0ubuntu1"),)))
+    (finding,) = findings(with_driver, evidence)
+    assert (finding.id, finding.severity) == ("driver-installed-in-guest", "warning")
+    assert any("nvidia-driver-560" in command for command in commands(finding))
+    w.unload()
+    assert "Windows" in only(w, "driver-not-loaded").fix[0].text
+
+
+@pytest.mark.parametrize(
+    ("apt", "folder", "existing", "refused"),
+    [
+        ("3.0.3", "debian12", (SEQUOIA,), True),
+        ("3.0.3", "debian13", (SEQUOIA,), False),
+        ("3.0.3", "debian12", (SEQUOIA, SEQUOIA_POLICY), False),
+        ("2.6.1", "debian12", (SEQUOIA,), False),
+        ("3.0.3", "debian12", (), False),
+    ],
+)
+def test_a_sha1_key_is_a_fault_only_where_sequoia_refuses_it(w, apt, folder, existing, refused):
+    w.files["/etc/os-release"] = 'ID=debian\nVERSION_ID="13"\nVERSION_CODENAME=trixie\n'
+    w.files |= dict.fromkeys(existing, "")
+    machine, evidence = w.look()
+    source = Source("/etc/apt/cuda.list", 1, f"{system_table().default_url}/{folder}/x86_64/", "/", signed_by="/k.gpg")
+    found = findings(replace(machine, apt=AptState(apt, (source,))), evidence)
+    assert ("apt-key-sha1-rejected" in [finding.id for finding in found]) == refused

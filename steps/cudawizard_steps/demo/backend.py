@@ -9,6 +9,7 @@ from cudawizard_steps.apt.status import StatusFile
 from cudawizard_steps.demo.playing import DemoRun
 from cudawizard_steps.demo.shelf import archive_builds, repository_builds, transaction_for
 from cudawizard_steps.demo.world import PROJECT, USER, World, apply_transaction
+from cudawizard_steps.environment.xla import LIBDEVICE_FILE
 from cudawizard_steps.errors import Refusal
 from cudawizard_steps.execute.journal import read_runs
 from cudawizard_steps.host.base import Host
@@ -36,13 +37,13 @@ class DemoBackend:
         return self._world.machine()
 
     def gather(self, machine: Machine, project: str | None) -> Evidence:
-        from cudawizard_steps.diagnose.probes.toolkits import LIBDEVICE, probe_toolkits  # Not for the first frame.
+        from cudawizard_steps.diagnose.probes.toolkits import probe_toolkits  # Not for the first frame.
         from cudawizard_steps.projects.find import find_frameworks
 
         driver = machine.driver
         version = driver.version if driver else None
         roots = [*(toolkit.path for toolkit in machine.toolkits), *self.host.glob("/usr/local/cuda*")]
-        paths = (f"{root}{part}" for root in roots for part in ("", "/bin/nvcc", f"/{LIBDEVICE}"))
+        paths = (f"{root}{part}" for root in roots for part in ("", "/bin/nvcc", f"/{LIBDEVICE_FILE}"))
         return Evidence(
             kernel=KernelEvidence(version if driver and driver.loaded else None, version, headers=True),
             toolkits=probe_toolkits(self.host, machine, thorough=False),

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from cudawizard_steps.catalog.toolkits import toolkit_table
 from cudawizard_steps.diagnose.checks.toolkits import capable_toolkit
-from cudawizard_steps.diagnose.evidence import XLA_ROOTS
 from cudawizard_steps.diagnose.facts import Facts, known, suitable_build
-from cudawizard_steps.diagnose.probes.toolkits import LIBDEVICE, toolkit_in_use
+from cudawizard_steps.diagnose.probes.toolkits import toolkit_in_use
+from cudawizard_steps.environment.xla import LIBDEVICE_FILE, XLA_ROOTS
 from cudawizard_steps.frameworks.demand import demand_of
 from cudawizard_steps.model.diagnosis import Evidence
 from cudawizard_steps.model.frameworks import Framework
@@ -87,7 +87,7 @@ def _development_files(log: Facts, machine: Machine, evidence: Evidence) -> Answ
 def _libdevice(log: Facts, machine: Machine, evidence: Evidence) -> Answer:
     roots = [files.path for files in evidence.toolkits if files.libdevice]
     if (searched := log.get("searched")) and searched not in evidence.existing and roots:
-        if any(f"{root}/{LIBDEVICE}" in evidence.existing for root in XLA_ROOTS) and not any(
+        if any(f"{root}/{LIBDEVICE_FILE}" in evidence.existing for root in XLA_ROOTS) and not any(
             major(toolkit.version) == major(searched.rpartition("-")[2]) for toolkit in machine.toolkits
         ):
             return Answer(False, f"Here libdevice is where XLA looks, and no toolkit is of the age of {searched}.")

@@ -1,6 +1,5 @@
 """`doctor`: runs every check, and puts causes before their symptoms."""
 
-from collections.abc import Sequence
 from typing import get_args
 
 from msgspec.structs import replace
@@ -12,22 +11,13 @@ from cudawizard_steps.diagnose.checks.packaging import check_packaging
 from cudawizard_steps.diagnose.checks.problem import Problem
 from cudawizard_steps.diagnose.checks.toolkits import check_toolkits
 from cudawizard_steps.diagnose.checks.variables import check_variables
-from cudawizard_steps.diagnose.evidence import gather
 from cudawizard_steps.diagnose.facts import Facts, known, machine_facts, remedies
 from cudawizard_steps.diagnose.reading import roots_among, roots_first
-from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.diagnosis import Evidence, Finding, Severity
-from cudawizard_steps.model.frameworks import Framework
 from cudawizard_steps.model.machine import Machine
 
 # From the bottom of the stack up.
 _CHECKS = (check_packaging, check_driver, check_variables, check_toolkits, check_frameworks)
-
-
-def examine(
-    host: Host, machine: Machine, frameworks: Sequence[Framework] = (), project: str | None = None
-) -> tuple[Finding, ...]:
-    return findings(machine, gather(host, machine, frameworks, project))
 
 
 def findings(machine: Machine, evidence: Evidence) -> tuple[Finding, ...]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import posixpath
-import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,20 +9,20 @@ from cudawizard_steps.diagnose.probes.kernel import probe_kernel
 from cudawizard_steps.diagnose.probes.loader import probe_libraries
 from cudawizard_steps.diagnose.probes.packaging import lock_holder, unmet_dependencies
 from cudawizard_steps.diagnose.probes.project import probe_project
-from cudawizard_steps.diagnose.probes.toolkits import LIBDEVICE, probe_toolkits
+from cudawizard_steps.diagnose.probes.toolkits import probe_toolkits
+from cudawizard_steps.environment.xla import LIBDEVICE_FILE, XLA_ROOTS, xla_data_dir
 from cudawizard_steps.errors import BadInput
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.host.user import User, invoking_user
 from cudawizard_steps.model.diagnosis import Evidence, ProfileLine
 from cudawizard_steps.model.environment import Environment, Variable
 from cudawizard_steps.model.frameworks import Framework
-from cudawizard_steps.model.layout import ACTIVE_LINK, DISTRO_ROOT
+from cudawizard_steps.model.layout import DISTRO_ROOT
 from cudawizard_steps.model.machine import Machine
 from cudawizard_steps.projects.find import chosen_frameworks, find_frameworks, project_folder
 from cudawizard_steps.shells.contradictions import find_contradictions
 from cudawizard_steps.shells.places import login_shell
 
-XLA_ROOTS = (ACTIVE_LINK, "/opt/cuda")
 HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
 SEQUOIA = "/usr/bin/sqv"
 SEQUOIA_POLICY = "/etc/crypto-policies/back-ends/apt-sequoia.config"
@@ -86,11 +85,6 @@ def gather_here(
     return gather(host, machine, frameworks, folder, thorough=thorough)
 
 
-def xla_data_dir(variables: Mapping[str, str]) -> str | None:
-    named = re.findall(r"""--xla_gpu_cuda_data_dir=(?:"([^"]*)"|'([^']*)'|(\S+))""", variables.get("XLA_FLAGS", ""))
-    return "".join(named[-1]) if named else None
-
-
 def _current_folder() -> str | None:
     with contextlib.suppress(OSError):  # It may have been deleted.
         return posixpath.abspath(".")
@@ -108,7 +102,7 @@ def _existing(host: Host, variables: Mapping[str, str]) -> tuple[str, ...]:
     roots = [*XLA_ROOTS, DISTRO_ROOT, xla_data_dir(variables), variables.get("CUDA_ROOT")]
     homes = [variables.get(name) for name in HOME_VARIABLES]
     paths = [
-        *(f"{root}/{LIBDEVICE}" for root in roots if root),
+        *(f"{root}/{LIBDEVICE_FILE}" for root in roots if root),
         *(f"{home}{part}" for home in homes if home for part in ("", "/bin/nvcc")),
         SEQUOIA,
         SEQUOIA_POLICY,

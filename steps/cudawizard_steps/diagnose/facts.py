@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from cudawizard_steps.catalog.causes import Cause
 from cudawizard_steps.catalog.frameworks import profiles
 from cudawizard_steps.catalog.toolkits import toolkit_table
-from cudawizard_steps.diagnose.probes.toolkits import LIBDEVICE, toolkit_in_use
+from cudawizard_steps.diagnose.probes.toolkits import toolkit_in_use
 from cudawizard_steps.environment.compiler import older_compiler
 from cudawizard_steps.environment.layout import is_split, libdevice_root, program_folder
 from cudawizard_steps.environment.reinstall import NEW_NVCC, is_packaged, reinstall_command
+from cudawizard_steps.environment.xla import LIBDEVICE_FILE
 from cudawizard_steps.frameworks.advice import advice_for, advice_rules, choose_bundled
 from cudawizard_steps.frameworks.blanks import Place, blanks_for, fill
 from cudawizard_steps.frameworks.demand import Demand, demand_of
@@ -48,7 +49,7 @@ def machine_facts(machine: Machine, evidence: Evidence) -> Facts:
     toolkit, driver = toolkit_in_use(machine), machine.driver
     newest = next((toolkit for toolkit in machine.toolkits if toolkit.nvcc), None)
     place, frameworks = Place(machine, toolkit.release if toolkit else None), evidence.project.frameworks
-    with_libdevice = {f"{files.path}/{LIBDEVICE}" for files in evidence.toolkits if files.libdevice}
+    with_libdevice = {f"{files.path}/{LIBDEVICE_FILE}" for files in evidence.toolkits if files.libdevice}
     facts = known(
         driver=driver.version if driver else None,
         branch=major(driver.version) if driver else None,

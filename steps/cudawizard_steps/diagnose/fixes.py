@@ -10,6 +10,8 @@ from cudawizard_steps.environment.compiler import compiler_variables
 from cudawizard_steps.environment.layout import VERSIONED_PROGRAM_FOLDERS
 from cudawizard_steps.environment.lists import list_variable, plain_variable
 from cudawizard_steps.environment.loader import LOADER_PATH
+from cudawizard_steps.environment.xla import DATA_DIR_FLAG
+from cudawizard_steps.frameworks.blanks import quote_for_xla
 from cudawizard_steps.host.live import LiveHost
 from cudawizard_steps.host.user import invoking_user
 from cudawizard_steps.model.actions import FinishDpkg, MakeLink, MovePath, WriteFile
@@ -23,8 +25,6 @@ from cudawizard_steps.plan.steps import step
 from cudawizard_steps.shells.changes import prepare_fix
 from cudawizard_steps.shells.home import Home, real_home
 from cudawizard_steps.shells.places import fixes_target, login_shell
-
-_XLA_FLAG = "--xla_gpu_cuda_data_dir="
 
 
 def to_mend(findings: Sequence[Finding], causes: Collection[str] | None = None) -> list[Finding]:
@@ -112,9 +112,8 @@ def _variables(finding: Finding, machine: Machine, evidence: Evidence) -> Iterat
     facts, why, environ = finding.facts, f"{finding.title}.", evidence.variables
     match finding.id:
         case "libdevice-not-found":
-            root = facts["libdevice_root"]
-            flag = _XLA_FLAG + (f'"{root}"' if " " in root else root)
-            yield list_variable("XLA_FLAGS", why, environ, " ", [flag], [f"{_XLA_FLAG}*"])
+            flag = DATA_DIR_FLAG + quote_for_xla(facts["libdevice_root"])
+            yield list_variable("XLA_FLAGS", why, environ, " ", [flag], [f"{DATA_DIR_FLAG}*"])
             if "stale_cuda_root" in facts:
                 yield plain_variable("CUDA_ROOT", None, why, environ)
         case "nvcc-not-found" | "nvcc-shadowed":

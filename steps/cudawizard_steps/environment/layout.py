@@ -3,20 +3,20 @@
 import posixpath
 from collections.abc import Callable
 
+from cudawizard_steps.environment.xla import LIBDEVICE_FILE
+from cudawizard_steps.model.layout import DISTRO_ROOT
 from cudawizard_steps.model.machine import Machine, Toolkit
 from cudawizard_steps.model.versions import major
 
 Exists = Callable[[str], bool]
 
-DISTRIBUTION_ROOT = "/usr/lib/cuda"
 SHARED_PROGRAM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
 VERSIONED_PROGRAM_FOLDERS = "/usr/local/cuda-*/bin"
-_LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 
 
 def is_split(toolkit: Toolkit) -> bool:
     """The distribution spreads its toolkit over /usr, where the shell and the loader already look."""
-    return toolkit.path in (DISTRIBUTION_ROOT, "/usr")
+    return toolkit.path in (DISTRO_ROOT, "/usr")
 
 
 def program_folder(toolkit: Toolkit) -> str | None:
@@ -46,5 +46,5 @@ def libdevice_root(machine: Machine, toolkit: Toolkit | None, exists: Exists | N
     toolkits = [toolkit, *same_major_first] if toolkit else same_major_first
     if exists is None:  # libdevice is installed with the compiler.
         return next((candidate.path for candidate in toolkits if candidate.nvcc), None)
-    roots = [*(candidate.path for candidate in toolkits), DISTRIBUTION_ROOT]
-    return next((root for root in roots if exists(posixpath.join(root, _LIBDEVICE))), None)
+    roots = [*(candidate.path for candidate in toolkits), DISTRO_ROOT]
+    return next((root for root in roots if exists(posixpath.join(root, LIBDEVICE_FILE))), None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from cudawizard_steps.catalog.frameworks import Build, VariableRule, blanks_in
+from cudawizard_steps.catalog.frameworks import VariableRule
 from cudawizard_steps.environment.compiler import compiler_variables, compiler_warning
 from cudawizard_steps.environment.layout import (
     SHARED_PROGRAM_FOLDERS,
@@ -17,16 +17,15 @@ from cudawizard_steps.environment.layout import (
 )
 from cudawizard_steps.environment.lists import list_variable, plain_variable
 from cudawizard_steps.environment.loader import loader_path
+from cudawizard_steps.environment.needs import nearest_build, unmet_need
 from cudawizard_steps.frameworks.advice import Choice, advice_for, choose_bundled, warnings_for
 from cudawizard_steps.frameworks.blanks import Blanks, Place, blanks_for, fill
-from cudawizard_steps.frameworks.demand import Demand, demands_of
+from cudawizard_steps.frameworks.demand import demands_of
 from cudawizard_steps.frameworks.names import spell
-from cudawizard_steps.frameworks.search import EXTRAS, extra_span, library_package
-from cudawizard_steps.frameworks.spans import describe_floor, meets
 from cudawizard_steps.model.environment import Environment, Variable
 from cudawizard_steps.model.frameworks import Framework
 from cudawizard_steps.model.machine import Machine, Toolkit
-from cudawizard_steps.model.versions import major, numbers
+from cudawizard_steps.model.versions import numbers
 
 
 def environment_for(
@@ -39,14 +38,18 @@ def environment_for(
     """With no frameworks, the general variables. Without `exists`, a toolkit is taken to be laid out as usual."""
     demands = demands_of(frameworks)
     on_system = [
-        Choice(demand, _nearest_build(demand, machine, toolkit)) for demand in demands if demand.variant.toolkit
+        Choice(demand, nearest_build(demand, machine, toolkit)) for demand in demands if demand.variant.toolkit
     ]
     choices = on_system + choose_bundled([demand for demand in demands if not demand.variant.toolkit], machine)
     if demands and not on_system:
         toolkit = None
     place = Place(machine, libdevice_root=libdevice_root(machine, toolkit, exists))
     variables: list[Variable] = []
-    warnings = [warning for choice in on_system for warning in _unmet(choice, place, toolkit)]
+    warnings = [
+        f"{unmet.sentence} Run `cudawizard install --for {spell(choice.demand.framework)}`."
+        for choice in on_system
+        if (unmet := unmet_need(choice, place, toolkit))
+    ]
     if toolkit:
         cmake_root = "/usr" if is_split(toolkit) else toolkit.path
         place = replace(place, release=toolkit.release, root=toolkit.path, cmake_root=cmake_root)
@@ -95,10 +98,8 @@ def _framework_variables(choices: Sequence[Choice], place: Place, environ: Mappi
     found: dict[str, Variable] = {}
     for demand, build in choices:
         blanks = blanks_for(demand, build, place)
-        for rule in demand.profile.variables:
-            if (not rule.variants or demand.variant.name in rule.variants) and (
-                new := _variable(rule, blanks, environ)
-            ):
+        for rule in demand.variable_rules:
+            if new := _variable(rule, blanks, environ):
                 found.setdefault(rule.name, new)
     return list(found.values())
 
@@ -114,48 +115,3 @@ def _variable(rule: VariableRule, blanks: Blanks, environ: Mapping[str, str]) ->
         kept = None if current in rule.unset_if else current
         return replace(plain_variable(rule.name, kept, why, environ), drop=rule.unset_if)
     return plain_variable(rule.name, value or None, why, environ)
-
-
-def _nearest_build(demand: Demand, machine: Machine, toolkit: Toolkit | None) -> Build:
-    """The build that comes nearest to what is installed."""
-
-    def misfit(build: Build) -> tuple[object, ...]:
-        if toolkit is None:
-            return ()
-        return (
-            major(build.cuda or toolkit.version) != major(toolkit.version),
-            not demand.takes_toolkit(build, toolkit.release),
-            bool(machine.cudnn) and not _has_cudnn(demand, build, machine, toolkit),
-            demand.age(build),
-            demand.variant.any_minor and build.cuda != toolkit.release,
-        )
-
-    return min(demand.runnable(machine) or demand.builds, key=misfit)
-
-
-def _has_cudnn(demand: Demand, build: Build, machine: Machine, toolkit: Toolkit) -> bool:
-    versions = [cudnn.version for cudnn in machine.cudnn if cudnn.cuda_major in (None, major(toolkit.version))]
-    return any(demand.takes_cudnn(build, version) for version in (*versions, None))
-
-
-def _unmet(choice: Choice, place: Place, toolkit: Toolkit | None) -> Iterator[str]:
-    """What no variable can give a framework."""
-    (demand, build), machine = choice, place.machine
-    label, cure = demand.label_of(build), f"Run `cudawizard install --for {spell(demand.framework)}`."
-    if toolkit is None:
-        yield f"{label} needs {demand.describe_needs(build)}, and no toolkit is installed. {cure}"
-        return
-    if not demand.takes_toolkit(build, toolkit.release):
-        yield f"{label} needs {demand.describe_toolkit(build)}, and this toolkit is {toolkit.release}. {cure}"
-        return
-    missing = [] if _has_cudnn(demand, build, machine, toolkit) else [f"cuDNN {describe_floor(build.cudnn or '')}"]
-    for component in EXTRAS if machine.apt else ():
-        package = machine.installed.get(library_package(component, toolkit.release))
-        if (span := extra_span(build, component)) and not (package and meets(package.version, *span)):
-            missing.append(f"{component.upper()} {describe_floor(*span)}")
-    rules = [rule for rule in demand.profile.variables if not rule.variants or demand.variant.name in rule.variants]
-    blanks = {blank for rule in rules for blank in blanks_in(rule.value or rule.flag or "")}
-    if place.libdevice_root is None and blanks & {"libdevice_root", "libdevice_flag_value"}:
-        missing.append("libdevice")
-    if missing:
-        yield f"{label} needs what was not found here: {'; '.join(missing)}. {cure}"

@@ -12,11 +12,11 @@ from cudawizard_steps.export.shell import comment, one_line, quote
 from cudawizard_steps.frameworks.names import spell
 from cudawizard_steps.model.actions import ChangePackages
 from cudawizard_steps.model.environment import Environment, Variable
-from cudawizard_steps.model.machine import Compiler, Cudnn, Machine
+from cudawizard_steps.model.machine import Compiler, Machine
 from cudawizard_steps.model.plan import Change, Plan
 from cudawizard_steps.model.request import KEEP, Request
-from cudawizard_steps.model.versions import major
 from cudawizard_steps.model.words import without_credentials
+from cudawizard_steps.plan.forecast import machine_after
 
 
 def request_options(request: Request) -> str:
@@ -50,10 +50,7 @@ def header(plan: Plan, machine: Machine) -> list[str]:
 def environment_after(plan: Plan, machine: Machine) -> Environment:
     """For a fresh shell on the machine as the plan leaves it."""
     if plan.toolkit:
-        others = (replace(t, active=False) for t in machine.toolkits if t.path != plan.toolkit.path)
-        machine = replace(machine, toolkits=(plan.toolkit, *others), compilers=_compilers_after(plan, machine))
-        if plan.cudnn:
-            machine = replace(machine, cudnn=(Cudnn(plan.cudnn, "", major(plan.toolkit.version), headers=True),))
+        machine = replace(machine_after(machine, plan), compilers=_compilers_after(plan, machine))
     environment = environment_for(machine, plan.toolkit, plan.request.frameworks, {})
     return replace(environment, variables=tuple(variable for variable in environment.variables if variable.value))
 
@@ -71,6 +68,7 @@ def _before_and_after(change: Change) -> str:
 
 
 def _compilers_after(plan: Plan, machine: Machine) -> tuple[Compiler, ...]:
+    """From the arguments, since a plan that apt did not check has no transactions."""
     words = [word for step in plan.steps if isinstance(step.action, ChangePackages) for word in step.action.arguments]
     added = [Compiler(f"/usr/bin/{word}", word[4:]) for word in words if re.fullmatch(r"g\+\+-\d+", word)]
     release = system_table().release(machine.os.base)

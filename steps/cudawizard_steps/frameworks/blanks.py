@@ -50,7 +50,7 @@ def blanks_for(demand: Demand, build: Build, place: Place) -> Blanks:
         "root": place.root,
         "cmake_root": place.cmake_root,
         "libdevice_root": place.libdevice_root,
-        "libdevice_flag_value": place.libdevice_root and _quote_for_xla(place.libdevice_root),
+        "libdevice_flag_value": place.libdevice_root and quote_for_xla(place.libdevice_root),
         **_architectures(place),
         **_ptx_limits(place),
     }
@@ -79,7 +79,7 @@ def _newest_cuda(build: Build, place: Place) -> str | None:
     return next((release for release in reversed(releases) if all(at_most(release, limit) for limit in limits)), None)
 
 
-def _quote_for_xla(path: str) -> str:
+def quote_for_xla(path: str) -> str:
     """XLA splits its flags at white space, except inside quotes."""
     if not any(character.isspace() for character in path):
         return path

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from cudawizard_steps.catalog.frameworks import Build, Profile, Span, Variant, profile_named
+from cudawizard_steps.catalog.frameworks import Build, Profile, Span, VariableRule, Variant, profile_named
 from cudawizard_steps.catalog.toolkits import toolkit_table
 from cudawizard_steps.errors import BadInput
 from cudawizard_steps.frameworks.spans import at_least, at_most, describe_floor, describe_span, meets
@@ -40,6 +40,10 @@ class Demand(Record):
     @property
     def loads_system_libraries(self) -> bool:
         return self.variant.libraries == "system"
+
+    @property
+    def variable_rules(self) -> list[VariableRule]:
+        return [rule for rule in self.profile.variables if not rule.variants or self.variant.name in rule.variants]
 
     @property
     def build_in_use(self) -> str | None:

@@ -12,7 +12,7 @@ from cudawizard_steps.host.base import Completed, Host
 from cudawizard_steps.model.machine import Toolkit
 from cudawizard_steps.model.verification import Check
 from cudawizard_steps.model.versions import major, numbers
-from cudawizard_steps.verify.faults import DOCTOR, explain
+from cudawizard_steps.verify.faults import DOCTOR, explain, explain_compiler
 from cudawizard_steps.verify.layout import (
     find_library,
     is_another_copy,
@@ -30,32 +30,6 @@ SHARED_LINK = Rung("link-shared", "Shared link")
 DEADLINE_SECONDS = 180
 _PLAIN_CAPABILITY = "7.5"  # Built for where there is no GPU: every release from 11 to 13 supports it.
 _MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l(\w+)")
-# A pattern in nvcc's output, the cause, and the next step or the toolkit's package that is damaged.
-_COMPILE_FAULTS = (
-    (
-        r"unsupported (GNU|clang) version",
-        "The C++ compiler is too new for this toolkit.",
-        "Run `cudawizard install --cuda {release}`, which adds an older g++.",
-    ),
-    (
-        r"(gcc|g\+\+|c\+\+): (No such file|not found)|cannot execute .cc1plus|Failed to preprocess host compiler",
-        "nvcc finds no C++ compiler.",
-        "Run `sudo apt install g++`.",
-    ),
-    (
-        r"exception specification is incompatible",
-        "This system's glibc is too new for the toolkit's math headers.",
-        "Choose a newer toolkit with `cudawizard install --cuda latest`.",
-    ),
-    (
-        r"Unsupported \.version|ptxas fatal.*not defined for option",
-        "nvcc ran the ptxas of another toolkit.",
-        "Take the other toolkit off PATH; `which -a ptxas` shows it.",
-    ),
-    (r"No space left on device", "The disk is full.", "Free some space, or set TMPDIR to another folder."),
-    (r"fatal error: \S+\.h: No such file", "The toolkit's headers are missing.", "{reinstall_headers}"),
-    (r"libdevice|(cicc|ptxas|cudafe\+\+|fatbinary): not found", "A part of the compiler is missing.", "{reinstall}"),
-)
 
 
 def sm(capability: str) -> str:
@@ -133,7 +107,7 @@ class Build:
             ["-c", "main.cpp", "-o", "main.o", *self._machine_flags],
         )
         if failure := next((result for result in results if not result.ok), None):
-            return False, self._compile_failure(failure)
+            return False, explain_compiler(COMPILE, failure.output, self._toolkit, quote=_errors(failure))
         if unsupported:
             return True, self._unsupported(unsupported[0])
         built = ", ".join(f"sm_{sm(target)}" for target in sorted(set(self.targets.values()), key=numbers))
@@ -143,18 +117,6 @@ class Build:
         age = "new" if numbers(capability) < numbers(self._supported[0]) else "old"
         evidence = f"CUDA {self._toolkit.release} is too {age} for a GPU of compute capability {capability}."
         return COMPILE.end("failed", evidence, "Run `cudawizard` to choose a toolkit that supports it.")
-
-    def _compile_failure(self, result: Completed) -> Check:
-        quote = _errors(result)
-        for pattern, cause, step in _COMPILE_FAULTS:
-            if re.search(pattern, result.output):
-                advice = step.format(
-                    release=self._toolkit.release,
-                    reinstall=reinstall_step(self._toolkit, "cuda-nvcc"),
-                    reinstall_headers=reinstall_step(self._toolkit, "cuda-cudart-dev"),
-                )
-                return COMPILE.end("failed", cause, advice, quote=quote)
-        return COMPILE.end("failed", "nvcc could not compile a kernel.", DOCTOR, quote=quote)
 
     def _static_check(self, result: Completed) -> Check:
         if not result.ok:

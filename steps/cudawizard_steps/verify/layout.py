@@ -2,10 +2,10 @@
 
 import glob
 import posixpath
-import re
 from collections.abc import Mapping
 
 from cudawizard_steps.environment.reinstall import NEW_NVCC, is_packaged, reinstall_command
+from cudawizard_steps.environment.xla import DATA_DIR_FLAG, LIBDEVICE_FILE, XLA_ROOTS, xla_data_dir
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.machine import Toolkit
 from cudawizard_steps.model.verification import Check
@@ -13,10 +13,7 @@ from cudawizard_steps.verify.rung import Rung
 
 LIBDEVICE = Rung("libdevice", "libdevice")
 
-_LIBDEVICE_FILE = "nvvm/libdevice/libdevice.10.bc"
 _BITCODE_MARKS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # Bare and wrapped.
-_XLA_ROOTS = ("/usr/local/cuda", "/opt/cuda")
-_XLA_DATA_DIR = re.compile(r"""--xla_gpu_cuda_data_dir=(?:"([^"]*)"|'([^']*)'|(\S+))""")
 
 
 def find_library(host: Host, toolkit: Toolkit, name: str) -> str | None:
@@ -55,20 +52,19 @@ def reinstall_step(toolkit: Toolkit, part: str) -> str:
 
 
 def libdevice_check(host: Host, toolkit: Toolkit, environ: Mapping[str, str]) -> Check:
-    own = f"{toolkit.path}/{_LIBDEVICE_FILE}"
+    own = f"{toolkit.path}/{LIBDEVICE_FILE}"
     if not _is_bitcode(host, own):
         problem = "is damaged" if host.exists(own) else "is missing"
         part = "libnvvm" if toolkit.release.startswith("13.") else "cuda-nvcc"
         return LIBDEVICE.end("failed", f"{own} {problem}.", reinstall_step(toolkit, part))
 
-    named = ["".join(groups) for groups in _XLA_DATA_DIR.findall(environ.get("XLA_FLAGS", ""))]
-    roots = [*named[-1:], *_XLA_ROOTS]
-    found = next((root for root in roots if _is_bitcode(host, f"{root}/{_LIBDEVICE_FILE}")), None)
-    if found and host.resolve(f"{found}/{_LIBDEVICE_FILE}") == host.resolve(own):
+    roots = list(filter(None, (xla_data_dir(environ), *XLA_ROOTS)))
+    found = next((root for root in roots if _is_bitcode(host, f"{root}/{LIBDEVICE_FILE}")), None)
+    if found and host.resolve(f"{found}/{LIBDEVICE_FILE}") == host.resolve(own):
         return LIBDEVICE.end("passed", f"XLA finds it in {found}")
     if found:
         return LIBDEVICE.end("passed", f"Present; XLA takes the copy in {found}")
-    step = f"For JAX, TensorFlow or EXLA, set `XLA_FLAGS=--xla_gpu_cuda_data_dir={toolkit.path}`."
+    step = f"For JAX, TensorFlow or EXLA, set `XLA_FLAGS={DATA_DIR_FLAG}{toolkit.path}`."
     return LIBDEVICE.end("warned", f"It is in {toolkit.path}, but XLA looks in {', '.join(roots)}.", step)
 
 

@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from cudawizard_steps.catalog.toolkits import toolkit_table
 from cudawizard_steps.diagnose.checks.problem import Problem, set_at
 from cudawizard_steps.diagnose.checks.variables import blame_folder, loader_folders
-from cudawizard_steps.diagnose.evidence import XLA_ROOTS, xla_data_dir
 from cudawizard_steps.diagnose.facts import known, machine_facts, suitable_build
-from cudawizard_steps.diagnose.probes.toolkits import LIBDEVICE, toolkit_in_use
+from cudawizard_steps.diagnose.probes.toolkits import toolkit_in_use
+from cudawizard_steps.environment.layout import libdevice_root
+from cudawizard_steps.environment.needs import nearest_build, unmet_need
 from cudawizard_steps.environment.variables import environment_for, fitting_toolkit
+from cudawizard_steps.environment.xla import LIBDEVICE_FILE, XLA_ROOTS, xla_data_dir
+from cudawizard_steps.frameworks.advice import Choice
+from cudawizard_steps.frameworks.blanks import Place
 from cudawizard_steps.frameworks.demand import Demand, demands_of, obstacle
 from cudawizard_steps.frameworks.names import spell
+from cudawizard_steps.frameworks.search import EXTRAS
 from cudawizard_steps.model.diagnosis import Evidence, Severity
 from cudawizard_steps.model.layout import toolkit_root
 from cudawizard_steps.model.machine import Machine
@@ -62,18 +67,17 @@ def _system_needs(demand: Demand, machine: Machine) -> Iterator[Problem]:
             seen = [f"{_named(demand)} was built with CUDA {built_for}, and nvcc is {nvcc.release}."]
             yield Problem("torch-toolkit-mismatch", "error", seen, known(torch_cuda=built_for))
         return
-    frameworks = [demand.framework]
-    for warning in environment_for(machine, fitting_toolkit(machine, frameworks), frameworks, {}).warnings:
-        unmet, has_cure, _ = warning.partition(" Run `cudawizard install")
-        if not has_cure:
-            continue
-        lacking, cause = unmet.partition("not found here: ")[2], "framework-unsuited"
-        if lacking.startswith("cuDNN"):
-            older = any(str(major(cudnn.version)) == lacking.split()[1][:1] for cudnn in machine.cudnn)
-            cause = "cudnn-version-mismatch" if older else "cudnn-missing"
-        elif lacking.startswith(("NCCL", "NVSHMEM")):
-            cause = "cuda-library-missing"
-        yield Problem(cause, "error", [unmet], known(framework=spell(demand.framework)), fix_of="framework-unsuited")
+    toolkit = fitting_toolkit(machine, [demand.framework])
+    build = nearest_build(demand, machine, toolkit)
+    place = Place(machine, libdevice_root=libdevice_root(machine, toolkit, None))
+    if unmet := unmet_need(Choice(demand, build), place, toolkit):
+        older = any(major(cudnn.version) == major(build.cudnn or "") for cudnn in machine.cudnn)
+        causes: dict[str, str] = {
+            "cudnn": "cudnn-version-mismatch" if older else "cudnn-missing",
+            **dict.fromkeys(EXTRAS, "cuda-library-missing"),
+        }
+        cause, facts = causes.get(unmet.first, "framework-unsuited"), known(framework=spell(demand.framework))
+        yield Problem(cause, "error", [unmet.sentence], facts, fix_of="framework-unsuited")
 
 
 def _xla_target(demand: Demand, machine: Machine, evidence: Evidence) -> Iterator[Problem]:
@@ -99,7 +103,7 @@ def _xla_target(demand: Demand, machine: Machine, evidence: Evidence) -> Iterato
 
 def _libdevice(demands: list[Demand], machine: Machine, evidence: Evidence) -> Iterator[Problem]:
     def holds_it(root: str | None) -> bool:
-        return f"{root}/{LIBDEVICE}" in evidence.existing
+        return f"{root}/{LIBDEVICE_FILE}" in evidence.existing
 
     users = [d for d in demands if d.profile.name in _ON_XLA and d.framework.build != "cpu"]
     jax = next((demand.framework for demand in users if demand.profile.name == "jax"), None)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cudawizard_steps.diagnose.probes.loader import CUDA_LIBRARY
-from cudawizard_steps.diagnose.probes.toolkits import LIBDEVICE
+from cudawizard_steps.environment.xla import LIBDEVICE_FILE
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.diagnosis import JuliaCache, ProjectEvidence, Recipe
 from cudawizard_steps.model.frameworks import Framework
@@ -28,7 +28,9 @@ def probe_project(host: Host, frameworks: Sequence[Framework], folder: str | Non
         folder=folder,
         frameworks=tuple(frameworks),
         wheel_libraries={name: lib for lib, name in map(posixpath.split, libraries) if CUDA_LIBRARY.fullmatch(name)},
-        wheel_libdevice=bool(site and any(host.glob(f"{site}/{at}/{LIBDEVICE}") for at in ("nvidia/*", "jaxlib/cuda"))),
+        wheel_libdevice=bool(
+            site and any(host.glob(f"{site}/{at}/{LIBDEVICE_FILE}") for at in ("nvidia/*", "jaxlib/cuda"))
+        ),
         cudnn_wheels=tuple(
             dict.fromkeys(map(posixpath.basename, host.glob(f"{site}/nvidia_cudnn_cu*.dist-info") if site else ()))
         ),

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from cudawizard_steps.diagnose.probes.loader import CUDA_LIBRARY
 from cudawizard_steps.environment.layout import is_split
+from cudawizard_steps.environment.xla import LIBDEVICE_FILE
 from cudawizard_steps.errors import WizardError
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.host.scratch import scratch_folder
 from cudawizard_steps.model.diagnosis import ToolkitFiles
 from cudawizard_steps.model.machine import Machine, Toolkit
 
-LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 ARCHIVES = ("libcudadevrt.a", "libcudart_static.a")
 
 _EMPTY_KERNEL = "__global__ void kernel() {}\nint main() { kernel<<<1, 1>>>(); }\n"
@@ -51,7 +51,7 @@ def probe_files(host: Host, toolkit: Toolkit) -> ToolkitFiles:
     shared = [path for folder in ("lib", "lib64") for path in host.glob(f"{glob.escape(root)}/{folder}/lib[cn]*.so*")]
     return ToolkitFiles(
         path=root,
-        libdevice=host.exists(f"{root}/{LIBDEVICE}"),
+        libdevice=host.exists(f"{root}/{LIBDEVICE_FILE}"),
         ptxas=find("ptxas", "bin", shared="/usr/bin") is not None,
         headers=find("cuda_runtime.h", "include", "targets/*/include", shared="/usr/include") is not None,
         archives={name: posixpath.dirname(path) for name, path in archives.items() if path},
