@@ -1,6 +1,5 @@
 """The work for cuDNN, NCCL and NVSHMEM: each is a set of packages that must be at one version."""
 
-
 from cudawizard_steps.apt.index import closure, find_build
 from cudawizard_steps.catalog.packages import cuda_major_of, is_cudnn_package, is_development_package
 from cudawizard_steps.errors import Refusal
