@@ -23,7 +23,7 @@ def test_a_long_command_is_wrapped_and_never_cut(width):
     finding = Finding("x", "error", "Title", ("deb [arch=amd64] \x1b[2Jhere",), (Remedy("Move it.", LONG_COMMAND),))
     picture = drawn(findings_view([finding]), width)
     assert max(map(len, picture.splitlines())) <= width
-    assert "".join(LONG_COMMAND.split()) in "".join(picture.split())
+    assert "".join(LONG_COMMAND.split()) in "".join(word for word in picture.split() if word != "\\")
     assert "deb [arch=amd64] here" in picture and "1 error." in picture
 
 

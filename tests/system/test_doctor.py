@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 SOURCES = "/etc/apt/sources.list.d"
 NVIDIA = "https://developer.download.nvidia.com/compute/cuda/repos/ubuntu2204/x86_64"
 HOME = "/home/alice"
@@ -150,3 +152,25 @@ def test_a_reboot_is_advised_only_once_the_new_module_is_built(lab):
     m.run("apt-get", "install", "-y", "linux-headers-generic", check=True)
     cause = explain(m, log)
     assert (cause["machine"], cause["fix"][0]["command"]) == ("confirmed", "sudo reboot")
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("apt", (2, 3))
+@pytest.mark.parametrize(
+    ("path", "content"),
+    [
+        ("sources.list.d/cuda.list", "<!DOCTYPE html>\n"),
+        ("sources.list.d/vendor.sources", "Types: deb\nSuites: stable\n"),
+        ("preferences.d/mine", "Package: hello\nPin: version 1\n"),
+    ],
+)
+def test_what_apt_cannot_parse_is_a_fault_and_is_explained(lab, apt, path, content):
+    m = lab(apt=apt)
+    m.write(f"/etc/apt/{path}", content)
+    findings = json.loads(m.cudawizard("doctor", "--json", user="alice").stdout)["findings"]
+    assert "apt-sources-unreadable" in [finding["id"] for finding in findings]
+    failed = m.run("apt-get", "install", "-y", "default-jre")
+    assert failed.returncode
+    causes = json.loads(m.cudawizard("explain", "--json", input=failed.stderr).stdout)["causes"]
+    assert causes[0]["id"] == ("apt-sources-unreadable" if "preferences" in path else "apt-repo-unavailable")
+    assert "cannot read" in m.install("--cuda", "12.6").stderr

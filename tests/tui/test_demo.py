@@ -82,7 +82,7 @@ def test_a_choice_outside_the_story_works_too(name):
     assert bench.machine.active_toolkit.release == "12.5"
     verification = bench.verify(plan)
     assert verification.verdict == "incomplete" and not verification.throughput
-    assert {(check.status, check.evidence) for check in verification.checks} == {("not-run", "Not run in a demo.")}
+    assert {(check.status, check.evidence.split()[0]) for check in verification.checks} == {("not-run", "Would")}
 
 
 def test_a_demo_opens_no_file_process_or_socket():

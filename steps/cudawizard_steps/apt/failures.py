@@ -35,7 +35,7 @@ def simulation_refusal(output: str) -> Refusal:
         return Refusal("disk-full", "The disk is full: apt cannot work.", hint="Free some space.", evidence=evidence)
     if re.search(r"No priority|Invalid record in the preferences", output):
         hint = "Correct it, or comment it out, in /etc/apt/preferences or /etc/apt/preferences.d."
-        return Refusal("apt-pins-unreadable", "apt cannot read one of its pins.", hint=hint, evidence=evidence)
+        return Refusal("apt-sources-unreadable", "apt cannot read one of its pins.", hint=hint, evidence=evidence)
     if re.search(r"Unable to locate package|was not found|has no installation candidate", output):
         hint = "Check that the distribution's own sources are enabled and can be reached."
         return Refusal(

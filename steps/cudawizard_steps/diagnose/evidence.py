@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cudawizard_steps.diagnose.probes.kernel import probe_kernel
 from cudawizard_steps.diagnose.probes.loader import probe_libraries
-from cudawizard_steps.diagnose.probes.packaging import lock_holder, unmet_dependencies
+from cudawizard_steps.diagnose.probes.packaging import lock_holder, unmet_dependencies, unreadable_settings
 from cudawizard_steps.diagnose.probes.project import probe_project
 from cudawizard_steps.diagnose.probes.toolkits import probe_toolkits
 from cudawizard_steps.environment.xla import LIBDEVICE_FILE, XLA_ROOTS, xla_data_dir
@@ -62,6 +62,7 @@ def gather(
             through_sudo=through_sudo,
             apt_holder=lock_holder(host) if machine.apt else None,
             unmet=unmet_dependencies(host) if machine.apt and thorough else (),
+            apt_unreadable=unreadable_settings(host) if machine.apt and thorough else (),
             free_bytes=_free_bytes(host),
             thorough=thorough,
             toolkits=toolkits.result(),
@@ -77,8 +78,8 @@ def gather_here(
     folder = project_folder(host, project) if project is not None else _current_folder()
     if for_values:
         frameworks = chosen_frameworks(host, for_values, project)
-    elif project is not None and folder:
-        frameworks = find_frameworks(host, folder)
+    elif project is not None:
+        frameworks = find_frameworks(host, project)
     elif folder:
         with contextlib.suppress(BadInput):
             frameworks = find_frameworks(host, folder)

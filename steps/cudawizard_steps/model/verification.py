@@ -137,7 +137,8 @@ class Verification(Record):
 
     def _gap(self) -> str:
         # A rung that only waited for another has no next step.
-        gaps = [c for c in self.checks if c.id in ESSENTIAL_CHECKS and c.status == "not-run" and c.next_step]
+        proofs = [check for check in self.checks if check.id in ESSENTIAL_CHECKS or check.id.startswith("smoke-")]
+        gaps = [check for check in proofs if check.status == "not-run" and check.next_step]
         sentences = ["Not verified.", *dict.fromkeys(check.headline for check in gaps)]
         if {check.id for check in self.checks if check.worked} >= set(BUILD_CHECKS):
             sentences.append("Compiling and linking succeed, so this is a working build machine.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 
-from cudawizard.show.layout import indented, marked, spaced
+from cudawizard.show.layout import indented, marked, spaced, with_command
 from cudawizard.show.style import ACCENT, BAD, QUIET, STRONG, prose, text
 from cudawizard_steps.errors import WizardError
 from cudawizard_steps.model.events import RunEnded
@@ -50,8 +50,13 @@ def ending_view(plan: Plan, ended: RunEnded, log: str | None, *, with_commands: 
     return spaced(
         failure_view(ended.problem) if ended.problem else None,
         marked([("good" if done else "warn", lines)]),
-        notes_view(plan.notes) if done and plan.kind == "fix" else None,  # They say what is left to do.
+        left_to_do(plan) if done and plan.kind == "fix" else None,
     )
+
+
+def left_to_do(fix: Plan) -> RenderableType:
+    afterwards = marked(("note", with_command(advice.text, advice.command)) for advice in fix.advice)
+    return Group(notes_view(fix.notes) or Group(), afterwards)
 
 
 def notes_view(notes: Sequence[Note]) -> RenderableType | None:

@@ -24,6 +24,8 @@ def check_packaging(machine: Machine, evidence: Evidence) -> Iterator[Problem]:
     if (apt := machine.apt) is None:
         return
     yield from _sources(machine, apt, evidence)
+    if evidence.apt_unreadable:
+        yield Problem("apt-sources-unreadable", "error", list(evidence.apt_unreadable[:4]))
     if evidence.apt_holder:  # Packages are half done while it works, which is no fault.
         yield Problem("apt-lock-held", "warning", [f"{evidence.apt_holder} holds the lock."])
         return

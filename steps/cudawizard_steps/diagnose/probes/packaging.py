@@ -2,6 +2,7 @@
 
 import re
 
+from cudawizard_steps.apt.transcript import complaints
 from cudawizard_steps.host.base import Host
 
 _LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock")
@@ -12,6 +13,9 @@ _STATUS_ONLY = (
     "Dir::Cache::srcpkgcache=",
     "Dir::Etc::sourcelist=/dev/null",
     "Dir::Etc::sourceparts=/nonexistent",
+)
+_UNREADABLE = re.compile(
+    r"^E: .*(Malformed|is not known (on line|in stanza)|Unable to parse|No priority|Invalid record)"
 )
 
 
@@ -27,3 +31,10 @@ def lock_holder(host: Host) -> str | None:
 def unmet_dependencies(host: Host) -> tuple[str, ...]:
     printed = host.run(["apt-get", "check", *(f"-o{option}" for option in _STATUS_ONLY)], timeout=20).stdout
     return tuple(line.strip() for line in printed.splitlines() if re.search(r"(Depends|Breaks|Conflicts): ", line))
+
+
+def unreadable_settings(host: Host) -> tuple[str, ...]:
+    """What apt itself holds against its source lists and pins. Neither command fetches, locks or writes anything."""
+    sources = host.run(["apt-get", "update", "--print-uris"])
+    pins = host.run(["apt-cache", "policy", "apt", *(f"-o{option}" for option in _STATUS_ONLY)], timeout=20)
+    return tuple(line[3:] for line in complaints(f"{sources.stderr}\n{pins.stderr}") if _UNREADABLE.search(line))

@@ -5,7 +5,7 @@ from rich.console import Group
 from cudawizard.session import Session
 from cudawizard.show.layout import marked, spaced
 from cudawizard.show.machine import machine_view
-from cudawizard.show.problems import REBOOT, notes_view, unfinished_sentence
+from cudawizard.show.problems import REBOOT, left_to_do, unfinished_sentence
 from cudawizard.show.style import STRONG, Tone, text
 from cudawizard.tui.controls import View, button
 from cudawizard.tui.page import Page
@@ -95,9 +95,7 @@ def _outcome(session: Session) -> list[View]:
         return []
     if plan.kind == "undo":
         return [View(marked([("good", f"Run {plan.undoes} is undone.")]), id="outcome")]
-    return [
-        View(Group(marked([("good", "The fix is in place.")]), *filter(None, [notes_view(plan.notes)])), id="outcome")
-    ]
+    return [View(Group(marked([("good", "The fix is in place.")]), left_to_do(plan)), id="outcome")]
 
 
 def _about_the_gpu(machine: Machine) -> list[tuple[Tone, str]]:

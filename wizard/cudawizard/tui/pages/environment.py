@@ -76,7 +76,9 @@ class EnvironmentPage(Page):
             return self._tell(problem_view(error))
         if not changes.files:
             return self._apply(changes)
-        dialog = Dialog("Keep these in your shell?", diff_view(changes), {"write": "Make these changes"})
+        loss = f"This drops {', '.join(changes.dropped)}, saved earlier for a framework that is not ticked now."
+        content = spaced(marked([("warn", loss)]) if changes.dropped else None, diff_view(changes))
+        dialog = Dialog("Keep these in your shell?", content, {"write": "Make these changes"})
         self.app.push_screen(dialog, lambda choice: self._apply(changes) if choice == "write" else None)
         return None
 
