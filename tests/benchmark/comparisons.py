@@ -34,10 +34,7 @@ def start():
 
 
 def plan():
-    with Workstation() as m, Workstation() as set_up:
-        set_up.add_cuda_keyring()
-        first, arguments = _plan(m), _transaction(planned(m, *REQUEST))["arguments"]
-        ours, apt = in_turns(7, partial(_plan, m), partial(set_up.measure, "apt-get", "-s", "install", *arguments))
+    first, ours, apt = _plan_beside_apt(9)
     yield Figure("`plan`, beside `apt-get -s install`", ours.seconds, "s", apt.seconds, 2)
     yield Figure("The first `plan`, with nothing cached", first.seconds, "s", apt.seconds)
 
@@ -65,11 +62,18 @@ def wizard():
 
 
 def tenfold():
-    with Workstation(scale=10) as large, Workstation() as usual:
-        for name, command in (("detect", lambda m: m.measure("cudawizard", "detect")), ("plan", _plan)):
-            ours, base = in_turns(3, partial(command, large), partial(command, usual))
-            yield Figure(f"`{name}` at ten times the size, beside the usual", ours.seconds, "s", base.seconds, 10)
-            yield Figure("Its memory", ours.megabytes, "MB", base.megabytes, 10)
+    larger = {
+        "the packages: installed, NVIDIA's and the toolkit's": {"packages": 10, "toolkit": 10},
+        "both indexes and the installed packages": {"index": 10, "packages": 10},
+    }
+    for what, size in larger.items():
+        with Workstation(**size) as large, Workstation() as usual:
+            for name, command in (("detect", lambda m: m.measure("cudawizard", "detect")), ("plan", _plan)):
+                ours, base = in_turns(3, partial(command, large), partial(command, usual))
+                yield Figure(f"`{name}` with ten times {what}", ours.seconds, "s", base.seconds, 10)
+                yield Figure("Its memory", ours.megabytes, "MB", base.megabytes, 10)
+    ours, apt = _plan_beside_apt(1, index=10, packages=10, toolkit=10)[1:]
+    yield Figure("`plan` with ten times everything, beside `apt-get -s install`", ours.seconds, "s", apt.seconds, 2)
 
 
 ALL = (start, plan, install, wizard, tenfold)
@@ -77,6 +81,15 @@ ALL = (start, plan, install, wizard, tenfold)
 
 def _plan(m):
     return m.measure("cudawizard", "plan", *REQUEST, "--repo-fingerprint", m.fingerprint)
+
+
+def _plan_beside_apt(rounds, **size):
+    """apt gets a machine of its own, with NVIDIA's repository set up and without our pins, which cost it time."""
+    with Workstation(**size) as m, Workstation(**size) as set_up:
+        set_up.add_cuda_keyring()
+        first, arguments = _plan(m), _transaction(planned(m, *REQUEST, timeout=600))["arguments"]
+        simulate = partial(set_up.measure, "apt-get", "-s", "install", *arguments)
+        return first, *in_turns(rounds, partial(_plan, m), simulate, warm_up=False)
 
 
 def _transaction(plan):

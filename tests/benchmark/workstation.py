@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.lab import archives, keys, nvidia, repository, servers
+from tests.lab import archives, keys, nvidia, product, repository, servers
 from tests.lab.caching import built
 from tests.lab.debs import Package, at_least
 from tests.lab.machine import Machine
@@ -18,7 +18,7 @@ from tests.support.downloads import cached, download, program, wheel_tree
 
 SYSTEM, DRIVER = "ubuntu-22.04", "560"
 INSTALLED, NVIDIA_STANZAS, TOOLKIT_PACKAGES = 2000, 3000, 70
-_OWN_PACKAGES = 26  # What the lab's own toolkit and cuDNN bring.
+_OWN_PACKAGES = 25  # What the lab's own toolkit and cuDNN bring.
 HERE = Path(__file__).parent
 _BULK_ADDRESS = ("127.0.0.1", 8081)
 _BULK_SOURCE = f"deb [signed-by={archives.KEYRING}] http://{_BULK_ADDRESS[0]}:{_BULK_ADDRESS[1]}/ bulk main\n"
@@ -38,16 +38,19 @@ class Measured(NamedTuple):
 
 
 class Workstation(Machine):
-    def __init__(self, scale=1, megabytes=0):
-        """`megabytes` is what the toolkit's files add up to."""
+    def __init__(self, index=1, packages=1, toolkit=1, megabytes=0):
+        """Multiples of the distribution's index, of the installed and NVIDIA's packages, and of a toolkit's packages.
+
+        `megabytes` is what the toolkit's files add up to.
+        """
         super().__init__(system=SYSTEM, driver=DRIVER, mounts=[(HERE, "/opt/benchmark"), (_peer(), "/opt/peer")])
-        bulk, builds = _distribution(scale), _nvidia(scale, megabytes)
+        bulk, builds = _distribution(index), _nvidia(packages, toolkit, megabytes)
         archive = servers.FileServer(self, lambda path: bulk / path.lstrip("/"), [(_BULK_ADDRESS, None)])
         self._cleanup.callback(archive.stop)
         self.server.locate = lambda path: builds / path.rpartition("/")[2]
         self.write_all({"/etc/apt/sources.list.d/bulk.list": _BULK_SOURCE, "/usr/local/bin/cuda-doctor": _PEER})
-        self.write("/etc/apt/apt.conf.d/91room", f'APT::Cache-Start "{scale * 50 * 10**6}";\n' * (scale > 1))
-        self._fill_dpkg_status(INSTALLED * scale)
+        self.write("/etc/apt/apt.conf.d/91room", f'APT::Cache-Start "{index * 50 * 10**6}";\n' * (index > 1))
+        self._fill_dpkg_status(INSTALLED * packages)
         self.run("apt-get", "update", "--error-on=any", check=True, timeout=600)
 
     def measure(self, *argv, script=None, codes=(0,), **options):
@@ -76,13 +79,8 @@ class Workstation(Machine):
 
 def _peer():
     folder = wheel_tree("peer", "--python-version", PYTHONS[2], "--only-binary=:all:", "cuda-doctor==0.2.0")
-    return cached("peer-bytecode", folder, lambda _: _compile(folder)) and folder
-
-
-def _compile(folder):
-    from tests.lab import product
-
-    product._compile(2, folder)
+    cached("peer-bytecode", folder, lambda _: product.compile_for(2, folder))
+    return folder
 
 
 def _debian_index():
@@ -110,7 +108,7 @@ def _distribution(scale):
     return built("benchmark-distribution", build, scale, Path(__file__).read_text())
 
 
-def _nvidia(scale, megabytes):
+def _nvidia(scale, toolkit, megabytes):
     """The lab's repository, with toolkits of NVIDIA's real count of packages, and more builds of each."""
 
     def build(folder):
@@ -118,7 +116,7 @@ def _nvidia(scale, megabytes):
         for file in usual.iterdir():
             (folder / file.name).write_bytes(file.read_bytes())
         index = gzip.decompress((usual / "Packages.gz").read_bytes()).decode()
-        count = TOOLKIT_PACKAGES * scale - _OWN_PACKAGES
+        count = TOOLKIT_PACKAGES * toolkit - _OWN_PACKAGES
         parts = [_Part.of(number, "12-6", "12.6.77", megabytes / count) for number in range(count)]
         parts[0].on_configure = f"[ ! -e {FLOOD} ] || {FLOOD}"
         needs = ", ".join(at_least("12.6.77", *(part.name for part in parts)))
@@ -130,7 +128,7 @@ def _nvidia(scale, megabytes):
         index = index.encode() + repository.publish(folder, "./", parts + others)
         repository.write_signed(folder, {"Packages": index}, repository.NVIDIA_RELEASE, keys.key("nvidia"))
 
-    return built("benchmark-nvidia", build, scale, megabytes, Path(__file__).read_text())
+    return built("benchmark-nvidia", build, scale, toolkit, megabytes, Path(__file__).read_text())
 
 
 class _Part(Package):

@@ -23,7 +23,7 @@ FILES = {
 def mounts(apt):
     dependencies = _dependencies(apt)
     # The mounts are read-only, so without this every command would compile the sources anew.
-    _compile(apt, *(CHECKOUT / name for name in SOURCES))
+    compile_for(apt, *(CHECKOUT / name for name in SOURCES))
     return [(dependencies, f"{INSIDE}/dependencies"), *((CHECKOUT / name, f"{INSIDE}/{name}") for name in SOURCES)]
 
 
@@ -34,11 +34,11 @@ def _dependencies(apt):
     requirements = re.findall(r'^\s*"([^"]+)"', block[1], re.MULTILINE)
     options = ("--python-version", PYTHONS[apt], "--only-binary=:all:", "--no-compile")
     folder = wheel_tree("lab-dependencies", *options, *requirements)
-    cached("lab-bytecode", folder, lambda _: _compile(apt, folder))
+    cached("lab-bytecode", folder, lambda _: compile_for(apt, folder))
     return folder
 
 
-def _compile(apt, *folders):
+def compile_for(apt, *folders):
     """Runs the root's Python on the host's files, through the root's own loader."""
     usr = root(apt) / "usr"
     libraries = usr / "lib/x86_64-linux-gnu"
