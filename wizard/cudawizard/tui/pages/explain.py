@@ -65,13 +65,6 @@ class ExplainPage(Page):
         await self.fill(View(explanation_view(explanation)))
         self.query_one("#purpose", View).update("What it means, and what to do.")
         self._command = next((fix.command for cause in explanation.causes for fix in cause.fix if fix.command), "")
-        # A toolkit that only the log names is not among the machine's findings, which are what a fix is planned from.
-        confirmed = [finding.facts for cause in explanation.causes for finding in cause.findings]
-        causes = {cause.id for cause in explanation.causes}
-        self._mendable = {
-            found.id
-            for found in bench.findings(session.project)
-            if found.repair and found.id in causes and found.facts in confirmed
-        }
+        self._mendable = {found.id for cause in explanation.causes for found in cause.findings if found.repair}
         fix = [button("Review the fix", "fix", primary=True)] if self._mendable and not session.only_looks else []
         await self.offer(button("Another error", "another"), *self.back_button(), *fix)
