@@ -3,7 +3,7 @@
 import functools
 import re
 
-from tests.lab.product import _compile
+from tests.lab.product import compile_for
 from tests.lab.roots import PYTHONS
 from tests.support.downloads import cached, wheel_tree
 
@@ -15,7 +15,7 @@ APT = 2
 def mount():
     options = ("--python-version", PYTHONS[APT], "--only-binary=:all:", "--no-compile", "--ignore-requires-python")
     folder = wheel_tree("lab-ansible", *options, "ansible-core>=2.19,<2.20")
-    cached("lab-ansible-bytecode", folder, lambda _: _compile(APT, folder))
+    cached("lab-ansible-bytecode", folder, lambda _: compile_for(APT, folder))
     return folder, INSIDE
 
 

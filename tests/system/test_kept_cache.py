@@ -2,6 +2,9 @@
 
 import json
 
+from tests.lab import keys, repository
+from tests.lab.packages.toolkits import toolkit
+from tests.lab.waiting import wait_until
 from tests.system.checks import STORY, exits, ok, plan
 
 CACHE = "/home/alice/.cache/cudawizard"
@@ -30,11 +33,11 @@ def test_a_cache_that_is_not_ours_alone_is_left_alone(lab):
     m = lab()
     m.run("mkdir", "-p", "-m", "700", CACHE, user="alice", check=True)
     request = ("cudawizard", "plan", "--cuda", "12.6", "--repo-fingerprint", m.fingerprint)
-    ok(m.run("flock", CACHE, *request, user="alice"))
+    ok(m.run("flock", f"{CACHE}/lock", *request, user="alice"))
     ok(m.run(*request, env={"HOME": "/home/alice", "XDG_CACHE_HOME": "/home/alice/.cache"}))
     m.run("chmod", "777", CACHE, check=True)
     ok(m.run(*request, user="alice"))
-    assert m.tree(CACHE) == {}
+    assert m.tree(CACHE) == {f"{CACHE}/lock": b""}
 
 
 def test_an_offline_install_is_simulated_on_the_systems_own_lists(lab):
@@ -45,3 +48,27 @@ def test_an_offline_install_is_simulated_on_the_systems_own_lists(lab):
     # The kept lists have build-essential; the system's, which this run would not refresh, do not.
     assert "build-essential" in exits(3, m.install("--local-repo", local))
     assert m.cudawizard("history").stdout == ""
+
+
+def test_a_mirror_that_was_rolled_back_is_believed_and_its_password_is_not_kept(lab, tmp_path, monkeypatch):
+    m, key = lab(), keys.key("nvidia")
+    m.server.locate = lambda path: tmp_path / path.rpartition("/")[2]
+    (tmp_path / "cuda-archive-keyring.gpg").write_bytes(key.binary)
+    for version, date in (("12.6.3", "Wed, 01 Oct 2025"), ("12.6.2", "Wed, 01 Jan 2025")):
+        monkeypatch.setattr(repository, "DATE", f"{date} 00:00:00 UTC")
+        repository.write_flat(tmp_path, toolkit(version), key)
+        planned = plan(m, "--cuda", "12.6", "--repo", m.mirror.replace("//", "//me:s3cret@"), user="alice")
+        assert (planned["checked"], planned["toolkit"]["version"]) == (True, version)
+    assert [path for path, content in m.tree(CACHE).items() if b"s3cret" in content] == []
+
+
+def test_an_apt_that_outlived_its_plan_does_not_disturb_the_next(lab):
+    m = lab()
+    m.server.fault("Packages*", "slow", seconds=60)
+    first = m.start("cudawizard", "plan", "--repo-fingerprint", m.fingerprint, user="alice")
+    wait_until(lambda: any("Packages" in path for path in m.server.requests()), 30, m.server.requests)
+    first.kill()
+    first.wait()
+    m.server.faults.clear()  # The orphan's download stays slow.
+    assert plan(m, "--cuda", "12.6", user="alice")["checked"]
+    assert not m.path(BUILT).exists()

@@ -182,7 +182,7 @@ def test_presenting_a_real_run_never_shows_the_user(lab):
     screen.type("testpw\n")
     for title in ("Guard", "Add", "Refresh", "Download", "Install CUDA", "Make"):
         seen.append(screen.wait_for(f"of 6: {title}", timeout=60))
-        press(screen, "Right", "Enter")
+        press(screen, "Enter")
     screen.wait_for("Next", timeout=60)
     press(screen, "Enter")
     click(screen, "Add to my shell")

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rich.cells import cell_len
+from rich.color import Color, ColorSystem
 from rich.console import Console
 
 from cudawizard import output
@@ -15,6 +17,7 @@ from cudawizard.show.frameworks import variables_hint
 from cudawizard.show.layout import marked, with_command
 from cudawizard.show.progress import step_line
 from cudawizard.show.sheet import Row, for_stream
+from cudawizard.tui.theme import DARK, LIGHT
 from cudawizard_steps.model.frameworks import Framework
 from cudawizard_steps.model.plan import TOOLKIT, Change, Plan
 from cudawizard_steps.model.request import Request
@@ -29,13 +32,14 @@ def test_a_stream_gets_a_command_on_one_line_and_no_padding():
 
 @settings(derandomize=True, max_examples=25, deadline=None)
 @given(
-    st.lists(st.sampled_from(["a", "--b=c", "'d  e'", '"f g"', "h\\ i", "x" * 12]), max_size=20), st.integers(20, 60)
+    st.lists(st.sampled_from(["a", "--b=c", "'d  e'", '"f g"', "h\\ i", "x" * 12, "目录" * 3]), max_size=20),
+    st.integers(20, 60),
 )
 def test_a_command_broken_to_fit_means_the_same_to_a_shell(words, width):
     command, console = " ".join(["printf '<%s>'", *words]), Console(width=width, color_system=None)
     with console.capture() as capture:
         console.print(Command(command))
-    assert max(map(len, capture.get().splitlines())) <= width
+    assert max(map(cell_len, capture.get().splitlines())) <= width
     assert subprocess.check_output(["sh", "-c", capture.get()]) == subprocess.check_output(["sh", "-c", command])
 
 
@@ -67,3 +71,9 @@ def test_a_change_of_toolkit_points_to_the_variables(plan, words):
 
 def test_a_minute_never_has_sixty_seconds():
     assert step_line("Install", "done", 119.7).plain.endswith("2 min 0 s")
+
+
+@pytest.mark.parametrize("theme", [DARK, LIGHT], ids=["dark", "light"])
+def test_backgrounds_stay_neutral_in_256_colours(theme):
+    for colour in (theme.background, theme.surface, theme.panel):
+        assert len(set(Color.parse(colour).downgrade(ColorSystem.EIGHT_BIT).get_truecolor())) == 1

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from cudawizard_steps.apt.status import StatusFile
+from cudawizard_steps.environment.variables import environment_for
 from cudawizard_steps.errors import Refusal
 from cudawizard_steps.model import actions
 from cudawizard_steps.model.journal import Attempt, Began, Observation, Run
@@ -17,9 +18,12 @@ from cudawizard_steps.model.supply import Supply
 from cudawizard_steps.plan.archive import component_steps
 from cudawizard_steps.plan.guard import is_from_nvidia
 from cudawizard_steps.plan.install import plan_install
+from cudawizard_steps.plan.options import cuda_version
 from cudawizard_steps.plan.repairs import repair_steps
 from cudawizard_steps.plan.safety import settle
+from cudawizard_steps.plan.undo_lines import lines_out
 from cudawizard_steps.plan.undo_packages import package_way_back
+from cudawizard_steps.shells.profile import MARK, without_lines
 from tests.unit.machines import machine, supply
 
 KERNEL = "6.8.0-51-generic"
@@ -87,3 +91,31 @@ def test_the_nvcc_wrapper_outlives_the_toolkit_that_it_led_to(tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/nvcc").symlink_to("/bin/echo")
     assert subprocess.check_output(["sh", "-c", wrapper, "nvcc", "-V"], text=True) == "-V\n"
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing", "stays"),
+    [("if true; then # mine", "fi", True), ("f() {", "}", True), ("true &&", "", True), ("echo undo", "", False)],
+)
+def test_taking_our_line_out_leaves_a_profile_that_parses(opening, closing, stays):
+    line = f"true  {MARK}\n"
+    edited = f"{opening}\n\n{line}{closing}\n"
+    states = (actions.FileState(text.encode()) for text in ("", line, edited))
+    undone = next((step.action.content for step in lines_out("/home/me/.bashrc", *states)), edited)
+    for profile in (undone, without_lines(edited, doctors_too=True)):
+        assert (line in profile) == stays
+        subprocess.run(["bash", "-n"], input=profile, text=True, check=True)
+
+
+def test_only_other_toolkits_leave_the_path():
+    kept = ["/usr/local/cuda-12.2/nvvm/bin", "/usr/local/cuda-samples/bin", "/usr/bin"]
+    toolkit = Toolkit("12.6.3", "/usr/local/cuda-12.6", "nvidia", "/usr/local/cuda-12.6/bin/nvcc", active=True)
+    environ = {"PATH": ":".join(["/usr/local/cuda-12.2/bin/", *kept])}
+    variables = environment_for(
+        machine(toolkits=(toolkit, Toolkit("12.2.2", "/usr/local/cuda-12.2", "nvidia"))), toolkit, (), environ
+    ).variables
+    assert next(v.value for v in variables if v.name == "PATH").split(":") == ["/usr/local/cuda-12.6/bin", *kept]
+
+
+def test_an_underscore_may_stand_for_a_dot():
+    assert cuda_version("12.6_3") == "12.6.3"

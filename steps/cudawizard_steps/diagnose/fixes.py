@@ -7,7 +7,7 @@ from cudawizard_steps.diagnose.facts import known, remedies
 from cudawizard_steps.diagnose.probes.toolkits import toolkit_in_use
 from cudawizard_steps.diagnose.reading import roots_among
 from cudawizard_steps.environment.compiler import compiler_variables
-from cudawizard_steps.environment.layout import VERSIONED_PROGRAM_FOLDERS
+from cudawizard_steps.environment.layout import other_program_folders
 from cudawizard_steps.environment.lists import list_variable, plain_variable
 from cudawizard_steps.environment.loader import LOADER_PATH
 from cudawizard_steps.environment.xla import DATA_DIR_FLAG
@@ -117,7 +117,7 @@ def _variables(finding: Finding, machine: Machine, evidence: Evidence) -> Iterat
             if "stale_cuda_root" in facts:
                 yield plain_variable("CUDA_ROOT", None, why, environ)
         case "nvcc-not-found" | "nvcc-shadowed":
-            yield list_variable("PATH", why, environ, ":", [facts["bin"]], [VERSIONED_PROGRAM_FOLDERS])
+            yield list_variable("PATH", why, environ, ":", [facts["bin"]], other_program_folders(machine, facts["bin"]))
         case "cuda-home-wrong":
             yield plain_variable(facts["variable"], facts["root"], why, environ)
         case "cuda-link-library-missing" if not _links_lib64(finding):

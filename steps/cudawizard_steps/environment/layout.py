@@ -4,14 +4,13 @@ import posixpath
 from collections.abc import Callable
 
 from cudawizard_steps.environment.xla import LIBDEVICE_FILE
-from cudawizard_steps.model.layout import DISTRO_ROOT
+from cudawizard_steps.model.layout import DISTRO_ROOT, toolkit_root
 from cudawizard_steps.model.machine import Machine, Toolkit
 from cudawizard_steps.model.versions import major
 
 Exists = Callable[[str], bool]
 
 SHARED_PROGRAM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
-VERSIONED_PROGRAM_FOLDERS = "/usr/local/cuda-*/bin"
 
 
 def is_split(toolkit: Toolkit) -> bool:
@@ -22,6 +21,11 @@ def is_split(toolkit: Toolkit) -> bool:
 def program_folder(toolkit: Toolkit) -> str | None:
     """What PATH needs. Never a shared folder: in front, it would hide the user's own Python."""
     return None if is_split(toolkit) or toolkit.nvcc is None else posixpath.join(toolkit.path, "bin")
+
+
+def other_program_folders(machine: Machine, own: str) -> list[str]:
+    """Those of the other releases under /usr/local. By name, since a pattern would take their nvvm/bin too."""
+    return sorted({f"{t.path}/bin" for t in machine.toolkits if t.path == toolkit_root(t.release)} - {own})
 
 
 def library_folders(toolkit: Toolkit, exists: Exists | None) -> list[str]:

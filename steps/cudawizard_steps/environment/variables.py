@@ -9,10 +9,10 @@ from cudawizard_steps.catalog.frameworks import VariableRule
 from cudawizard_steps.environment.compiler import compiler_variables, compiler_warning
 from cudawizard_steps.environment.layout import (
     SHARED_PROGRAM_FOLDERS,
-    VERSIONED_PROGRAM_FOLDERS,
     Exists,
     is_split,
     libdevice_root,
+    other_program_folders,
     program_folder,
 )
 from cudawizard_steps.environment.lists import list_variable, plain_variable
@@ -80,7 +80,7 @@ def _general(machine: Machine, toolkit: Toolkit, environ: Mapping[str, str]) -> 
     yield plain_variable("CUDA_HOME", toolkit.path, f"Where build tools look for CUDA {toolkit.release}.", environ)
     why = f"Makes nvcc the one of CUDA {toolkit.release}."
     if folder := program_folder(toolkit):
-        path = list_variable("PATH", why, environ, ":", [folder], [VERSIONED_PROGRAM_FOLDERS])
+        path = list_variable("PATH", why, environ, ":", [folder], other_program_folders(machine, folder))
         # A virtual environment in front of it does no harm.
         found = toolkit.on_path and folder in (path.current or "").split(":")
         yield replace(path, already=path.already or found)

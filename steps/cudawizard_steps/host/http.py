@@ -4,11 +4,16 @@ import itertools
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from cudawizard_steps.errors import Unreachable
 from cudawizard_steps.host.base import Host
 from cudawizard_steps.model.words import without_credentials
+
+if TYPE_CHECKING:
+    import requests
 
 _CONNECT_SECONDS, _READ_SECONDS = 4, 6
 _MOST_BLOCKS = 1000  # A key is a few kilobytes; a server that sends without end is cut off.
@@ -29,19 +34,27 @@ def fetch(host: Host, url: str) -> bytes | None:
         return host.read_bytes(unquote(urlsplit(url).path))
     import requests  # A sixth of a second that most commands do not need.
 
-    with requests.Session() as session:
-        session.trust_env = False  # Or requests would prefer its own certificates, and send ~/.netrc's passwords.
-        trusted = _SYSTEM_CERTIFICATES if os.path.exists(_SYSTEM_CERTIFICATES) else True
-        try:
-            timeouts = (_CONNECT_SECONDS, _READ_SECONDS)
-            response = session.get(url, timeout=timeouts, proxies=_proxies(host, url), verify=trusted, stream=True)
-            if response.status_code in (403, 404, 410):  # Object stores say 403 for a file that is not there.
-                return None
-            response.raise_for_status()
-            return b"".join(itertools.islice(response.iter_content(2**16), _MOST_BLOCKS))
-        except (requests.RequestException, ValueError) as error:
-            message = f"Cannot reach {without_credentials(url.rpartition('/')[0])}/: {_cause(error)}."
-            raise Unreachable("apt-repo-unavailable", message, hint=_HINT) from error
+    trusted = _SYSTEM_CERTIFICATES if os.path.exists(_SYSTEM_CERTIFICATES) else True
+    try:
+        timeouts = (_CONNECT_SECONDS, _READ_SECONDS)
+        response = _session().get(url, timeout=timeouts, proxies=_proxies(host, url), verify=trusted, stream=True)
+        if response.status_code in (403, 404, 410):  # Object stores say 403 for a file that is not there.
+            return None
+        response.raise_for_status()
+        return b"".join(itertools.islice(response.iter_content(2**16), _MOST_BLOCKS))
+    except (requests.RequestException, ValueError) as error:
+        message = f"Cannot reach {without_credentials(url.rpartition('/')[0])}/: {_cause(error)}."
+        raise Unreachable("apt-repo-unavailable", message, hint=_HINT) from error
+
+
+@cache
+def _session() -> "requests.Session":
+    """One for all, since each new connection loads the system's certificates again."""
+    import requests
+
+    session = requests.Session()
+    session.trust_env = False  # Or requests would prefer its own certificates, and send ~/.netrc's passwords.
+    return session
 
 
 def _proxies(host: Host, url: str) -> dict[str, str]:

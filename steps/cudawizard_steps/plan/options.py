@@ -127,8 +127,8 @@ def _bare(typed: str, prefixes: str) -> str:
 
 
 def _dotted(text: str) -> str:
-    """In 12.6-1, the 1 could be an update or a package's revision, so separators may not be mixed."""
-    return text if "." in text else re.sub(r"[-_]", ".", text)
+    """In 12.6-1, the 1 could be an update or a package's revision, so a hyphen and a dot may not be mixed."""
+    return re.sub("_" if "." in text else "[-_]", ".", text)
 
 
 def _malformed(typed: str, what: str, examples: str) -> BadInput:

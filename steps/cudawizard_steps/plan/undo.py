@@ -152,6 +152,8 @@ def _alternative_steps(run: Run, present: Present, returning: list[str]) -> tupl
     if not (selections or withdrawn):
         return [], notes
     action = actions.SetAlternatives(tuple(selections), tuple(dict.fromkeys(withdrawn)))
+    if all("cudnn" in group for group in (*(selection.group for selection in selections), *dict(withdrawn))):
+        return [step("Choose the earlier cuDNN again", "Its headers' links go back to where they led.", action)], notes
     return [step("Choose the earlier toolkit again", f"{ACTIVE_LINK} goes back to where it led.", action)], notes
 
 

@@ -1,6 +1,7 @@
 """The way back for a file in the user's home that has changed since the run."""
 
 import posixpath
+import re
 
 from cudawizard_steps.model.actions import Action, FileState, RestoreFile, WriteFile
 from cudawizard_steps.model.plan import Step
@@ -23,7 +24,9 @@ def lines_out(path: str, before: FileState, left: FileState, now: FileState) -> 
     earlier, lines = _lines(before), _lines(now)
     for added in filter(bytes.strip, (left.content or b"")[len(before.content or b"") :].split(b"\n")):
         places = [place for place, line in enumerate(lines) if line == added]
-        if len(places) > earlier.count(added):
+        if len(places) > earlier.count(added) and not needs_a_command(
+            b"\n".join(lines[: places[-1]]).decode("latin-1")
+        ):
             del lines[places[-1]]
     if now.content is None or (content := b"\n".join(lines)) == now.content:
         return []
@@ -33,6 +36,12 @@ def lines_out(path: str, before: FileState, left: FileState, now: FileState) -> 
     except UnicodeDecodeError:
         action = RestoreFile(path, FileState(content, now.mode))
     return [step(f"Take the added line out of {path}", "Your own edits since the run stay.", action)]
+
+
+def needs_a_command(code: str) -> bool:
+    """Whether shell code ends where a command must follow. Our line then stays: without its file it does nothing."""
+    last = next(filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in reversed(code.split("\n")))), "")
+    return re.search(r"((^|[\s;])(then|else|do)|[{(|]|&&)$", last) is not None
 
 
 def _lines(state: FileState) -> list[bytes]:

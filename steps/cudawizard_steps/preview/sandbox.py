@@ -1,6 +1,7 @@
 """A private apt directory: a copy of a machine's apt state that apt can refresh and simulate against, without root."""
 
 import contextlib
+import glob
 import hashlib
 import posixpath
 import re
@@ -13,7 +14,7 @@ from cudawizard_steps.apt.failures import check_refresh, simulation_refusal
 from cudawizard_steps.apt.transcript import parse_simulation
 from cudawizard_steps.errors import Refusal
 from cudawizard_steps.host.base import Completed, Host
-from cudawizard_steps.host.http import proxy_settings
+from cudawizard_steps.host.http import fetch, proxy_settings
 from cudawizard_steps.model.actions import Transaction
 from cudawizard_steps.model.image import AptImage
 from cudawizard_steps.model.machine import Machine
@@ -22,6 +23,7 @@ from cudawizard_steps.preview.configuration import configuration
 _SYSTEM_LISTS = Path("/var/lib/apt/lists")
 _LEAST_ROOM = 2 * 10**6
 _APT_SECONDS = 300
+_UPDATING = ("-opkgCacheFile::Generate=false", "-oDebug::NoLocking=false")  # The lock gives away one that outlives us.
 _LEAVE_THE_CACHE = ("-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=")  # Or one source's would replace it.
 
 
@@ -79,10 +81,15 @@ class Sandbox:
         source = self._put("one.list", f"deb [signed-by={self.add_keyring(url, key)}] {url} /\n".encode())
         del self._moved[url]
         only = commands.refresh(str(source))
-        check_refresh(self.apt(*only, "-opkgCacheFile::Generate=false").output, (url,))
         listing = ("apt-get", "indextargets", "--no-release-info", "--format", "$(FILENAME)", "Identifier: Packages")
         packages = self.apt(*listing, *only[2:4], *_LEAVE_THE_CACHE).stdout.strip().partition("\n")[0]
         stem = packages.rpartition("Packages")[0]
+        # apt would keep an index that is dated later, though it came from another file or before a mirror's rollback.
+        kept = self._host.read_bytes(f"{stem}InRelease")
+        if stem and (kept is None or kept != fetch(self._host, f"{url}InRelease")):
+            for stale in (self.folder / "lists").glob(f"{glob.escape(posixpath.basename(stem))}*"):
+                stale.unlink()
+        check_refresh(self.apt(*only, *_UPDATING).output, (url,))
         release = self._host.read_text(f"{stem}InRelease") or self._host.read_text(f"{stem}Release") or ""
         stored = next(iter(self._host.glob(f"{stem}Packages*")), packages)
         return release, self._host.run(["/usr/lib/apt/apt-helper", "cat-file", stored], timeout=60).stdout
@@ -97,7 +104,7 @@ class Sandbox:
         sources = repr([sorted((p, self._private(t)) for p, t in self._files.items() if "sources" in p), only_files])
         if sources not in self._refreshed:
             argvs = [commands.refresh(f"{self.folder}{file}") for file in only_files] or [commands.refresh()]
-            output = "\n".join(self.apt(*argv, "-opkgCacheFile::Generate=false").output for argv in argvs)
+            output = "\n".join(self.apt(*argv, *_UPDATING).output for argv in argvs)
             self._refreshed[sources] = check_refresh(self._public(output), required)
         return self._refreshed[sources]
 
@@ -150,7 +157,9 @@ class Sandbox:
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 is_newer = not copy.exists() or copy.stat().st_mtime < original.stat().st_mtime
                 if is_newer and re.search(r"Release(\.gpg)?$|Packages(\.\w+)?$", original.name):
-                    shutil.copy2(original, copy)
+                    unfinished = self.folder / "state/list"  # apt would never notice that a list was cut short.
+                    shutil.copy2(original, unfinished)
+                    unfinished.replace(copy)
 
     def _for_apt(self, path: str, text: str) -> str:
         return self._private(text)

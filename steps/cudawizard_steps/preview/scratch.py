@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cudawizard_steps import __version__
 from cudawizard_steps.errors import Refusal
+from cudawizard_steps.model.words import without_credentials
 
 _KEPT_SECONDS = 24 * 3600
 _ROOM_TO_KEEP = 10**9  # It takes about a seventh of that. A fuller disk needs the space more than we do.
@@ -66,18 +67,19 @@ def _cache_home(environ: Mapping[str, str]) -> Path:
 
 
 def _claim(cache_home: Path, stack: contextlib.ExitStack) -> Path | None:
-    """Raises OSError where it is not writable, or another cudawizard has it."""
+    """Raises OSError where it is not writable, or another cudawizard or its apt has it."""
     folder = cache_home / "cudawizard" / "apt"
     if not _fits_a_source_list(str(folder)):
         return None
     for part in (cache_home, folder.parent):
-        part.mkdir(mode=0o700, exist_ok=True)  # Source lists can hold passwords.
-    descriptor = os.open(folder.parent, os.O_RDONLY)
-    stack.callback(os.close, descriptor)
-    status = os.fstat(descriptor)
+        part.mkdir(mode=0o700, exist_ok=True)
+    status = folder.parent.stat()
     if status.st_uid != os.geteuid() or status.st_mode & 0o077:
         return None
-    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    # A file, since a lock on a folder does not reach the other machines that share a home.
+    fcntl.flock(stack.enter_context(open(folder.parent / "lock", "wb")), fcntl.LOCK_EX | fcntl.LOCK_NB)  # noqa: SIM115
+    with contextlib.suppress(FileNotFoundError), open(folder / "lists/lock", "r+b") as apts_own:
+        fcntl.lockf(apts_own, fcntl.LOCK_EX | fcntl.LOCK_NB)
     stamp, has_room = folder / _STAMP, shutil.disk_usage(cache_home).free >= _ROOM_TO_KEEP
     if not (has_room and stamp.exists() and 0 <= time.time() - stamp.stat().st_mtime < _KEPT_SECONDS):
         shutil.rmtree(folder, ignore_errors=True)
@@ -85,7 +87,15 @@ def _claim(cache_home: Path, stack: contextlib.ExitStack) -> Path | None:
             return None
         folder.mkdir()
         stamp.touch()
+    stack.callback(_remove_passwords, folder)
     return folder
+
+
+def _remove_passwords(folder: Path) -> None:
+    for path in (*folder.glob("*.list"), *(folder / "etc").rglob("*")):
+        with contextlib.suppress(OSError):
+            if without_credentials(text := path.read_text(errors="replace")) != text:
+                path.unlink()
 
 
 def _fits_a_source_list(path: str) -> bool:

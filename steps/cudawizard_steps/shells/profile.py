@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+from cudawizard_steps.plan.undo_lines import needs_a_command
 from cudawizard_steps.shells.places import Target
 
 MARK = "# added by cudawizard"
@@ -39,6 +40,8 @@ def without_lines(profile: str | None, *, doctors_too: bool) -> str | None:
         if profile is None or (marked["by"] and not doctors_too):
             continue
         before, after = profile[: marked.start()], profile[marked.end() :]
+        if needs_a_command(before):
+            continue
         if marked["note"] == _NEW_FILE and not (before or after):
             return None
         profile = before.removesuffix("\n") if marked["note"] == _LINE_BREAK and not after else before + after

@@ -41,7 +41,8 @@ class Statement(NamedTuple):
         if variable.separator is None or MERGE not in self.text:
             return True
         takes_it_out = any(quote(f"-{entry}", shell) in self.text for entry in variable.first)
-        return takes_it_out or (self.gives_a_value and bool(variable.drop))
+        has_one_winner = bool(variable.drop) or variable.name == "PATH"  # We put only a toolkit's programs there.
+        return takes_it_out or (self.gives_a_value and has_one_winner)
 
 
 def statements_in(code: str | None) -> list[Statement]:

@@ -2,6 +2,7 @@
 
 import re
 
+from rich.cells import cell_len, chop_cells
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.measure import Measurement
 from rich.segment import Segment
@@ -15,13 +16,13 @@ _CONTINUED = " \\"
 
 
 class Command:
-    """Where it has to fit a box, it is broken between words with a backslash."""
+    """Where it has to fit a box, it is broken between words with a backslash. A longer word can only be folded."""
 
     def __init__(self, command: str, prompt: str = "") -> None:
         self._lines = (prompt + printable(command)).split("\n")
 
     def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
-        return Measurement(1, max(map(len, self._lines)))
+        return Measurement(1, max(map(cell_len, self._lines)))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for line in self._lines:
@@ -39,12 +40,12 @@ def unbroken(line: list[Segment]) -> list[Segment] | None:
 
 
 def _pieces(line: str, width: int) -> list[str]:
-    if len(line) <= width:
+    if cell_len(line) <= width:
         return [line]
     pieces = [""]
     for word in _WORD.findall(line):
-        if pieces[-1] and len(f"{pieces[-1]} {word}{_CONTINUED}") > width:
+        if pieces[-1] and cell_len(f"{pieces[-1]} {word}{_CONTINUED}") > width:
             pieces[-1:] = [pieces[-1] + _CONTINUED, f"  {word}"]
         else:
             pieces[-1] = f"{pieces[-1]} {word}" if pieces[-1] else word
-    return [piece[start : start + width] for piece in pieces for start in range(0, len(piece), max(width, 1))]
+    return [part for piece in pieces for part in chop_cells(piece, max(width, 2))]

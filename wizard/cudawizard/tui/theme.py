@@ -4,6 +4,7 @@ from rich.terminal_theme import TerminalTheme
 from textual.color import Color
 from textual.theme import Theme
 
+# The backgrounds are grey enough that a terminal of 256 colours gets greys, and not black and navy.
 DARK = Theme(
     name="cudawizard-dark",
     primary="#8fbf5a",
@@ -13,9 +14,9 @@ DARK = Theme(
     warning="#e0b565",
     error="#e5807a",
     foreground="#dde2e6",
-    background="#15191d",
-    surface="#1d2328",
-    panel="#272f36",
+    background="#16191c",
+    surface="#1e2327",
+    panel="#292f35",
     dark=True,
 )
 LIGHT = Theme(
@@ -27,9 +28,9 @@ LIGHT = Theme(
     warning="#8a5a00",
     error="#b3312a",
     foreground="#20262b",
-    background="#fafaf7",
-    surface="#eeefe9",
-    panel="#dfe2d9",
+    background="#f9f9f8",
+    surface="#ececea",
+    panel="#dee0da",
     dark=False,
 )
 
