@@ -141,7 +141,7 @@ def test_another_minor_gives_up_its_place_and_another_major_keeps_its_libraries(
     before = values(
         "exla=0.7", kit=toolkit("12.2"), environ={"PATH": "/bin", "LD_LIBRARY_PATH": "/usr/local/cuda-11.8/lib64"}
     )
-    after = values(*names, environ=before)
+    after = values(*names, environ=before, toolkits=(toolkit(), toolkit("12.2")))
     assert after["PATH"] == "/usr/local/cuda-12.6/bin:/bin"
     assert after["LD_LIBRARY_PATH"].split(":") == [
         "/usr/local/cuda-12.6/lib64",
